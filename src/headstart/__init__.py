@@ -1,0 +1,44 @@
+"""Make a deep RL agent learn a new task sooner by reusing what is at hand, and measure whether that helped."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from headstart.envs.maze_family import register_mazes
+from headstart.errors import EnvError, HeadstartError, RunError, Stopped, UsageError
+
+if TYPE_CHECKING:
+    from headstart.api.agents import evaluate, load
+    from headstart.api.training import distill, train
+
+# Each is imported on first use, since most need torch and `headstart --help` should not wait for it.
+_MODULE_OF = {
+    "train": "training",
+    "distill": "training",
+    "evaluate": "agents",
+    "load": "agents",
+    "study": "studies",
+    "report": "reports",
+    "inspect": "inspection",
+    "import_sb3": "exchange",
+    "export": "exchange",
+}
+
+__all__ = [
+    "EnvError",
+    "HeadstartError",
+    "RunError",
+    "Stopped",
+    "UsageError",
+    "distill",
+    "evaluate",
+    "load",
+    "train",
+]
+
+register_mazes()
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'headstart' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"headstart.api.{_MODULE_OF[name]}"), name)

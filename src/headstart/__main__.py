@@ -1,0 +1,4 @@
+from headstart.cli.commands import main
+
+if __name__ == "__main__":
+    main()

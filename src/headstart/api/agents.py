@@ -1,0 +1,109 @@
+"""`load` and `evaluate`."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from headstart.envs.games import Games
+from headstart.envs.task import EnvLike, Task, open_task
+from headstart.errors import UsageError
+from headstart.learning.device import Compute, choose_device
+from headstart.learning.policies import Player
+from headstart.methods.configure import Source, open_source
+from headstart.methods.parts import survey
+from headstart.networks.actions import match_actions
+from headstart.networks.agent import Agent
+from headstart.networks.transfer import check_can_see, for_task
+from headstart.seeding import derive_seed
+from headstart.settings.schema import Settings, validate
+from headstart.training import evaluation
+from headstart.training.progress import OnProgress, Progress
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    env: str
+    mean: float
+    scores: list[float]  # raw, of whole games
+    lengths: list[int]
+    cut_short: int  # how many games were stopped at `max_episode_steps` or at Atari's cap on frames
+    max_episode_steps: int
+    epsilon: float
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def load(source: Source, env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None) -> Agent:
+    """The agent of a run folder or an agent file, on the CPU. With `env`, it is set to play that task."""
+    agent = open_source(source)
+    if env is None and not env_args:
+        return agent
+    if env is None:
+        env, env_args = agent.task.env, {**agent.task.env_args, **(env_args or {})}
+    task = _task_like(agent, env, env_args)
+    check_can_see(agent.name, agent.network, task)
+    match_actions(agent.name, agent.network.top.spec.actions, task)
+    top = agent.network.top
+    for index, known in enumerate(top.spec.tasks):
+        if (known.identity, known.frames, known.actions) == (task.identity, task.frames, task.actions):
+            top.spec = top.spec.model_copy(
+                update={"tasks": (*top.spec.tasks[:index], task, *top.spec.tasks[index + 1 :])}
+            )
+            return Agent(agent.network, agent.origin, agent.name, index)
+    network = for_task(agent.network, task)
+    cap = max(agent.origin.max_episode_steps, task.time_limit or 0)
+    games = Games(task, survey.LANES, 0, max_steps=cap)
+    survey.fill_statistics([network], 0, [top], games, Settings().statistics_samples, seed=0)
+    return Agent(network, agent.origin.model_copy(update={"max_episode_steps": cap}), agent.name)
+
+
+def evaluate(
+    source: Source,
+    env: EnvLike | None = None,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    device: str = "auto",
+    progress: OnProgress | None = None,
+) -> Evaluation:
+    """Play whole games: greedily, except on Atari, where epsilon is 0.001 (0.05 for the `paper` preset)."""
+    given = validate({"eval_episodes": episodes, "seed": seed})
+    if not given.eval_episodes:
+        raise UsageError("--episodes must be at least 1.")
+    compute = Compute(choose_device(device), cuda_graphs=True)
+    agent = load(source, env, env_args)
+    task, cap = agent.task, agent.origin.max_episode_steps
+    task.check_can_make()
+    protocol = evaluation.Protocol(given.eval_episodes, agent.origin.eval_epsilon)
+    player = Player(agent.network.to(compute.device), compute, agent.task_index)
+    lanes = min(protocol.episodes, evaluation.MOST_LANES)
+
+    def tick(done: int) -> None:
+        if progress:
+            progress(Progress("evaluation", done, protocol.episodes, "games"))
+
+    with closing(Games(task, lanes, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow)) as games:
+        played = evaluation.play(games, player, protocol, derive_seed(given.seed, "evaluate"), tick)
+    return Evaluation(
+        env=task.name,
+        mean=evaluation.mean_score(played),
+        scores=[game.score for game in played],
+        lengths=[game.length for game in played],
+        cut_short=sum(game.cut_short for game in played),
+        max_episode_steps=cap,
+        epsilon=protocol.epsilon,
+    )
+
+
+def _task_like(agent: Agent, env: EnvLike, env_args: Mapping[str, Any] | None) -> Task:
+    """An id alone means the agent's own task of that id, arguments and all, if it has just one."""
+    own = [task for task in agent.network.tasks if task.env == env and not task.from_factory]
+    if own and not env_args and all(task.env_args for task in own):
+        if len({task.identity for task in own}) > 1:
+            names = "; ".join(task.name for task in own)
+            raise UsageError(f"{agent.name} plays several tasks of that id: {names}. Choose one with --env-arg.")
+        return own[0]
+    return open_task(env, env_args, agent.origin.settings.get("image_layout", "auto"))

@@ -1,0 +1,66 @@
+"""`train` and `distill`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from headstart.envs.task import EnvLike
+from headstart.errors import UsageError
+from headstart.methods.configure import Request, Source
+from headstart.methods.launch import RunResult, launch
+from headstart.networks.agent import Agent
+from headstart.storage import PathLike
+from headstart.training.progress import OnProgress
+
+
+def train(
+    env: EnvLike,
+    out: PathLike,
+    *,
+    method: str | None = None,
+    sources: Sequence[Source] | Source = (),
+    preset: str | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: OnProgress | None = None,
+    **more_settings: Any,
+) -> RunResult:
+    """Train an agent on a Gymnasium id, or on what a factory makes, into the folder `out`.
+
+    The method is `dqn` and the preset `fast` unless given. Any setting, such as `steps`, `seed` or `device`, can be a
+    keyword or a key of `settings`. Called again on the same folder, it continues, extends or just returns the run.
+    """
+    if env is None:
+        raise UsageError("Give the env to train on.")
+    given = _merged(settings, more_settings)
+    return launch(
+        Request(Path(out).expanduser(), env, env_args or {}, method, preset, _listed(sources), given), progress
+    )
+
+
+def distill(
+    sources: Sequence[Source] | Source,
+    out: PathLike,
+    *,
+    preset: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: OnProgress | None = None,
+    **more_settings: Any,
+) -> RunResult:
+    """Train one Actor-Mimic student to play the tasks of all the sources. `steps` counts the steps on each task."""
+    given = _merged(settings, more_settings)
+    return launch(Request(Path(out).expanduser(), preset=preset, sources=_listed(sources), settings=given), progress)
+
+
+def _listed(sources: Sequence[Source] | Source) -> Sequence[Source]:
+    return [sources] if isinstance(sources, str | os.PathLike | Agent) else sources
+
+
+def _merged(settings: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(settings or {})
+    for name, value in keywords.items():
+        is_unset = value is None and name in ("steps", "seed", "device")
+        if not is_unset and str(merged.setdefault(name, value)) != str(value):
+            raise UsageError(f"{name} is given twice, as {merged[name]} and as {value}. Keep one.")
+    return merged

@@ -1,0 +1,111 @@
+"""The commands `train`, `distill` and `evaluate`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import headstart
+from headstart.cli import options
+from headstart.cli.display import print_result, working
+from headstart.settings.values import parse_assignments
+
+if TYPE_CHECKING:
+    from headstart.methods.launch import RunResult
+
+METHODS = "dqn (the default), practice, iterative-practice, finetune, actor-mimic, progressive, nested or kickstart."
+
+
+def train(
+    env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.", show_default=False)],
+    out: options.Out,
+    method: Annotated[str | None, Option(help=METHODS, show_default=False)] = None,
+    sources: Annotated[list[Path] | None, Option("--from", help="An agent to reuse.", show_default=False)] = None,
+    preset: options.Preset = None,
+    steps: options.Steps = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    settings: options.Set = None,
+    env_args: options.EnvArg = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train an agent, with or without a head start."""
+    with working() as progress:
+        result = headstart.train(
+            env,
+            out,
+            method=method,
+            sources=sources or (),
+            preset=preset,
+            env_args=parse_assignments("--env-arg", env_args),
+            settings=parse_assignments("--set", settings),
+            progress=progress,
+            steps=steps,
+            seed=seed,
+            device=device,
+        )
+    print_result(as_json, result.as_dict(), _describe(result))
+
+
+def distill(
+    sources: Annotated[list[Path], Argument(help="The teachers: run folders or agent files.", show_default=False)],
+    out: options.Out,
+    preset: options.Preset = None,
+    steps: Annotated[str | None, Option(metavar="N", help="Steps on each task.", show_default=False)] = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    settings: options.Set = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train one student to play the tasks of several agents."""
+    with working() as progress:
+        given = parse_assignments("--set", settings)
+        result = headstart.distill(
+            sources, out, preset=preset, settings=given, progress=progress, steps=steps, seed=seed, device=device
+        )
+    print_result(as_json, result.as_dict(), _describe(result))
+
+
+def evaluate(
+    source: options.Source,
+    env: Annotated[str | None, Option(help="Another task to play, or one of a student's.")] = None,
+    env_args: options.EnvArg = None,
+    episodes: Annotated[int, Option(help="Games to play.")] = 10,
+    seed: int = 0,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score an agent over whole games."""
+    with working() as progress:
+        result = headstart.evaluate(
+            source,
+            env,
+            env_args=parse_assignments("--env-arg", env_args),
+            episodes=episodes,
+            seed=seed,
+            device=device or "auto",
+            progress=progress,
+        )
+    scores = result.scores
+    text = f"{result.env}: mean {result.mean:,.2f} over {len(scores)} games, from {min(scores):g} to {max(scores):g}."
+    if result.cut_short:
+        text += f" {result.cut_short} were cut short, at a cap of {result.max_episode_steps:,} steps."
+    print_result(as_json, result.as_dict(), text)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"train": train, "distill": distill, "evaluate": evaluate}
+
+
+def _describe(result: "RunResult") -> str:
+    lines = [f"{result.method}: {result.steps:,} steps and {result.updates:,} updates in {result.seconds:,.0f} s."]
+    if result.samples:
+        lines.append(f"Samples beside those: {', '.join(f'{n:,} for {use}' for use, n in result.samples.items())}.")
+    if result.practice_error is not None:
+        lines.append(f"Practice's held-out error is {result.practice_error:.2f} times that of predicting no change.")
+    if result.score is not None:
+        random_score = sum(result.random_scores) / len(result.random_scores)
+        lines.append(
+            f"Last evaluation: {result.score:,.1f} (best {result.best_score:,.1f}, random {random_score:,.1f})."
+        )
+    return "\n".join([*lines, f"Saved in {result.out}"])

@@ -1,0 +1,1 @@
+"""Atari, the mazes and any Gymnasium env, behind one batched interface."""

@@ -1,0 +1,149 @@
+"""Several envs of one task side by side: frame stacks, whole-game scores, and state that can be restored."""
+
+import math
+from array import array
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headstart.envs.lanes import Lane
+from headstart.envs.task import Task, blaming
+from headstart.errors import EnvError
+from headstart.machine import usable_cores
+from headstart.seeding import derive_seed
+
+# Seeding an emulator reloads its ROM, which costs as much as 200 steps. Other envs are seeded for every game.
+ATARI_STEPS_BETWEEN_SEEDS = 8_000
+
+
+class Game(NamedTuple):
+    """A whole game, with its raw score."""
+
+    lane: int
+    score: float
+    length: int
+    cut_short: bool  # by a cap on steps, rather than by the task's own rules
+
+
+class Step(NamedTuple):
+    frames: np.ndarray  # where each action led, even if that ended the game
+    rewards: np.ndarray
+    terminal: np.ndarray  # whether the bootstrap ends here
+    finished: list[Game]
+
+
+@dataclass
+class _Journal:
+    """An env's state is its last seed and the actions since."""
+
+    seedings: int = 0
+    actions: "array[int]" = field(default_factory=lambda: array("i"))
+    score: float = 0.0
+    length: int = 0
+
+
+class Games:
+    def __init__(
+        self, task: Task, count: int, seed: int, *, stack: int = 1, max_steps: int, in_workers: bool = False
+    ) -> None:
+        self.task = task
+        self.count = count
+        self.stacks = np.zeros((count, stack, *task.frames.shape), task.frames.dtype)
+        self._seed = seed
+        self._max_steps = max_steps
+        self._in_workers = in_workers
+        self._steps_between_seeds = ATARI_STEPS_BETWEEN_SEEDS if task.kind == "atari" else 0
+        self._journals = [_Journal() for _ in range(count)]
+        self._lanes: list[Lane] = []
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._lanes)
+
+    def start(self, seed: int | None = None) -> None:
+        """Begin a new game in every lane; with `seed`, the games of that seed."""
+        if seed is not None:
+            self._seed, self._journals = seed, [_Journal() for _ in range(self.count)]
+        for journal in self._journals:
+            journal.seedings += 1
+            del journal.actions[:]
+        self._reset_from_seeds()
+
+    def restart(self, lane: int) -> None:
+        """Begin the next game in a lane whose game has finished."""
+        journal = self._journals[lane]
+        if reseed := len(journal.actions) >= self._steps_between_seeds:
+            journal.seedings += 1
+            del journal.actions[:]
+        self._reset(lane, reseed)
+
+    def step(self, lanes: Sequence[int], actions: Sequence[int]) -> Step:
+        with blaming(self.task.env):
+            for lane, action in zip(lanes, actions, strict=True):
+                self._lanes[lane].send(action)
+            outcomes = [self._lanes[lane].receive() for lane in lanes]
+            frames = np.stack([self.task.frames.frame(outcome.observation) for outcome in outcomes])
+        self._check_finite(frames)
+        finished = []
+        for lane, action, outcome, frame in zip(lanes, actions, outcomes, frames, strict=True):
+            if not math.isfinite(outcome.reward):
+                raise EnvError(f"{self.task.env} returned a reward of {outcome.reward} (NaN or infinite).")
+            journal, stack = self._journals[lane], self.stacks[lane]
+            journal.actions.append(action)
+            journal.score += outcome.reward
+            journal.length += 1
+            stack[:-1], stack[-1] = stack[1:], frame
+            by_the_rules = outcome.terminated or (outcome.truncated and self.task.kind != "atari")
+            if by_the_rules or outcome.truncated or journal.length >= self._max_steps:
+                finished.append(Game(lane, journal.score, journal.length, cut_short=not by_the_rules))
+        rewards = np.array([outcome.reward for outcome in outcomes], np.float32)
+        return Step(frames, rewards, np.array([o.terminated or o.life_lost for o in outcomes]), finished)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "stacks": self.stacks,
+            "seedings": [journal.seedings for journal in self._journals],
+            "actions": [np.array(journal.actions, np.int32) for journal in self._journals],
+            "scores": [journal.score for journal in self._journals],
+        }
+
+    def catch_up(self, state: dict[str, Any]) -> bool:
+        """Replay the saved actions from the saved seeds. False if the envs do not arrive where they were."""
+        self._journals = [_Journal(seedings) for seedings in state["seedings"]]
+        self._reset_from_seeds()
+        histories = [actions.tolist() for actions in state["actions"]]
+        for moment in range(max(map(len, histories))):
+            lanes = [lane for lane, history in enumerate(histories) if moment < len(history)]
+            for game in self.step(lanes, [histories[lane][moment] for lane in lanes]).finished:
+                self._reset(game.lane, reseed=False)
+        return np.array_equal(self.stacks, state["stacks"]) and self.state_dict()["scores"] == state["scores"]
+
+    def close(self) -> None:
+        while self._lanes:
+            self._lanes.pop().close()
+
+    def _reset_from_seeds(self) -> None:
+        if self.task.kind != "atari":
+            with blaming(self.task.env):
+                self._lanes += (self.task.make_lane(self._in_workers) for _ in range(len(self._lanes), self.count))
+            for lane in range(self.count):
+                self._reset(lane, reseed=True)
+            return
+        with ThreadPoolExecutor(usable_cores()) as pool:  # loading a ROM is slow, and frees the GIL
+            self._lanes += pool.map(lambda _: self.task.make_lane(), range(len(self._lanes), self.count))
+            list(pool.map(lambda lane: self._reset(lane, reseed=True), range(self.count)))
+
+    def _reset(self, lane: int, reseed: bool) -> None:
+        journal = self._journals[lane]
+        seed = derive_seed(self._seed, lane, journal.seedings) if reseed else None
+        with blaming(self.task.env):
+            self.stacks[lane] = self.task.frames.frame(self._lanes[lane].reset(seed))
+        self._check_finite(self.stacks[lane])
+        journal.score, journal.length = 0.0, 0
+
+    def _check_finite(self, frames: np.ndarray) -> None:
+        if frames.dtype != np.uint8 and not np.isfinite(frames).all():
+            raise EnvError(f"{self.task.env} returned an observation with NaN or infinite values.")

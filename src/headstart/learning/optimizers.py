@@ -1,0 +1,107 @@
+"""Optimisers whose whole step stays on the device: the rate is a tensor, and nothing is read back."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from headstart.learning.state import Stateful
+
+RMSPROP_DECAY = 0.95
+RMSPROP_EPSILON = 0.01
+
+
+class Optimizer(Stateful):
+    remembered = ("first_moments", "second_moments", "count", "locked", "loss")
+
+    def __init__(self, module: nn.Module, max_grad_norm: float | None = None) -> None:
+        self.parameters = {name: each for name, each in module.named_parameters() if each.requires_grad}
+        self._max_grad_norm = max_grad_norm
+        device = next(module.parameters()).device
+        self.first_moments = {name: torch.zeros_like(each) for name, each in self.parameters.items()}
+        self.second_moments = {name: torch.zeros_like(each) for name, each in self.parameters.items()}
+        self.count = torch.zeros((), device=device)
+        self.locked: list[str] = []
+        self.loss = torch.zeros((), device=device)  # a moving mean: once not finite, it stays so, which is the flag
+
+    def lock(self, parameters: Iterable[nn.Parameter]) -> None:
+        """From now on, leave these as they are."""
+        identities = set(map(id, parameters))
+        self.locked = [name for name, each in self.parameters.items() if id(each) in identities or name in self.locked]
+
+    def step(self, loss: Tensor, rate: Tensor) -> None:
+        names = [name for name in self.parameters if name not in self.locked]
+        self.loss.mul_(0.99).add_(loss.detach(), alpha=0.01)
+        if not names:
+            return
+        parameters: list[Tensor] = [self.parameters[name] for name in names]
+        gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, parameters)]
+        with torch.no_grad():
+            self.count += 1
+            moments = [self.first_moments[name] for name in names], [self.second_moments[name] for name in names]
+            self._apply(parameters, gradients, *moments, rate, self._excess(gradients))
+
+    def _excess(self, gradients: list[Tensor]) -> Tensor | None:
+        """What to divide the gradients by, to clip their norm."""
+        if not self._max_grad_norm:
+            return None
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        return (norm / self._max_grad_norm).clamp(min=1)
+
+    def _apply(
+        self,
+        parameters: list[Tensor],
+        gradients: list[Tensor],
+        first: list[Tensor],
+        second: list[Tensor],
+        rate: Tensor,
+        excess: Tensor | None,
+    ) -> None:
+        raise NotImplementedError
+
+
+class Adam(Optimizer):
+    """torch's fused kernel, called directly: torch.optim takes a second to import, and as long as a small step."""
+
+    def __init__(self, module: nn.Module, max_grad_norm: float | None = None, epsilon: float = 1e-8) -> None:
+        super().__init__(module, max_grad_norm)
+        self._epsilon = epsilon
+
+    def _apply(
+        self,
+        parameters: list[Tensor],
+        gradients: list[Tensor],
+        first: list[Tensor],
+        second: list[Tensor],
+        rate: Tensor,
+        excess: Tensor | None,
+    ) -> None:
+        counts = [self.count] * len(parameters)
+        torch._fused_adam_(
+            parameters, gradients, first, second, [], counts, lr=rate, grad_scale=excess,
+            beta1=0.9, beta2=0.999, eps=self._epsilon, weight_decay=0.0, amsgrad=False, maximize=False,
+        )  # fmt: skip
+
+
+class CentredRMSProp(Optimizer):
+    """As in DeepMind's DQN code: epsilon inside the root, and the loss summed over the batch."""
+
+    def __init__(self, module: nn.Module, batch_size: int, max_grad_norm: float | None = None) -> None:
+        super().__init__(module, max_grad_norm)
+        self._batch_size = batch_size
+
+    def _apply(
+        self,
+        parameters: list[Tensor],
+        gradients: list[Tensor],
+        first: list[Tensor],
+        second: list[Tensor],
+        rate: Tensor,
+        excess: Tensor | None,
+    ) -> None:
+        for parameter, gradient, mean, mean_square in zip(parameters, gradients, first, second, strict=True):
+            gradient *= self._batch_size if excess is None else self._batch_size / excess
+            mean.lerp_(gradient, 1 - RMSPROP_DECAY)
+            mean_square.mul_(RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
+            variance = torch.addcmul(mean_square, mean, mean, value=-1).clamp_(min=0)
+            parameter.addcdiv_(gradient.mul_(rate), variance.add_(RMSPROP_EPSILON).sqrt_(), value=-1)

@@ -1,0 +1,22 @@
+"""Every schedule is a function of the step counter, and holds its final value."""
+
+from headstart.settings.schema import Settings
+
+
+def linear(step: int, start: float, end: float, steps: int) -> float:
+    return end if step >= steps else start + (end - start) * step / steps
+
+
+def epsilon(step: int, settings: Settings) -> float:
+    if settings.epsilon_tail is None or step < settings.epsilon_steps:
+        return linear(step, settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps)
+    tail_steps = settings.schedule_steps - settings.epsilon_steps
+    return linear(step - settings.epsilon_steps, settings.epsilon_end, settings.epsilon_tail, tail_steps)
+
+
+def rate_factor(step: int, settings: Settings, steps: int) -> float:
+    return linear(step, 1.0, settings.learning_rate_end_ratio, steps)
+
+
+def importance_exponent(step: int, settings: Settings) -> float:
+    return linear(step, settings.importance_exponent, 1.0, settings.schedule_steps)

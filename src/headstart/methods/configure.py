@@ -1,0 +1,150 @@
+"""From what the user asked for to a run's config: a new one, or the stored one, checked against the request."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from headstart.envs.task import EnvLike, Task, open_task
+from headstart.errors import UsageError
+from headstart.methods.parts.distil import distill, lessons
+from headstart.methods.registry import Method, find_method
+from headstart.networks.agent import Agent
+from headstart.settings.presets import resolve
+from headstart.settings.schema import MACHINE_SETTINGS, Settings, validate
+from headstart.storage import PathLike
+from headstart.training.folder import RunConfig, SourceRecord, kept_source
+
+Source = PathLike | Agent
+
+DISTILL = Method("distill", distill, "some", {}, distils=False)
+
+
+@dataclass(frozen=True)
+class Request:
+    """Only what the user gave: None, or a missing key, takes the default, or what the run already has."""
+
+    out: Path
+    env: EnvLike | None = None  # None asks for a student of the sources
+    env_args: Mapping[str, Any] = field(default_factory=dict)
+    method: str | None = None
+    preset: str | None = None
+    sources: Sequence[Source] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    practice_only: bool = False
+    practice_from: Path | None = None
+
+
+def method_of(request: Request, name: str) -> Method:
+    return DISTILL if request.env is None else find_method(name)
+
+
+def open_source(source: Source) -> Agent:
+    """A copy that a run may move to its device."""
+    return source.copy() if isinstance(source, Agent) else Agent.load(source)
+
+
+def new_config(request: Request) -> tuple[RunConfig, list[Agent]]:
+    name = DISTILL.name if request.env is None else request.method or "dqn"
+    method, preset = method_of(request, name), request.preset or "fast"
+    method.check_source_count(len(request.sources))
+    sources = [open_source(source) for source in request.sources]
+    if request.env is None:
+        tasks = [lesson.task for lesson in lessons(sources)]
+        settings = student_settings(tasks, preset, request.settings)
+    else:
+        tasks = [_open_task(request, request.env, request.env_args, "auto")]
+        settings = task_settings(tasks[0], preset, request.settings, method.defaults_for(sources))
+    records = tuple(SourceRecord(path=source.name, digest=source.digest()) for source in sources)
+    return RunConfig(
+        method=name,
+        preset=preset,
+        tasks=tuple(tasks),
+        sources=records,
+        settings=settings.as_dict(),
+        practice_only=request.practice_only,
+        practice_from=str(request.practice_from) if request.practice_from else None,
+    ), sources
+
+
+def task_settings(task: Task, preset: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Settings:
+    """An env's own time limit comes before our cap on a game's steps."""
+    cap = max(resolve(task.kind, preset, {}).max_episode_steps, task.time_limit or 0)
+    return resolve(task.kind, preset, given, {"max_episode_steps": cap, **defaults})
+
+
+def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any]) -> Settings:
+    """For a student, `steps` and `distill_steps` are one thing: the steps on each task."""
+    usual = resolve(tasks[0].kind, preset, {})
+    steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
+    cap = max(usual.max_episode_steps, *(task.time_limit or 0 for task in tasks))
+    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, "max_episode_steps": cap}
+    return resolve(tasks[0].kind, preset, given, defaults)
+
+
+def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, list[Agent]]:
+    _check_same(
+        request,
+        "command",
+        "train" if request.env else "distill",
+        "train" if stored.method != DISTILL.name else "distill",
+    )
+    if request.method:
+        _check_same(request, "method", request.method.rpartition(":")[2], stored.method.rpartition(":")[2])
+    if request.preset:
+        _check_same(request, "preset", request.preset, stored.preset)
+    settings, sources = _continued_settings(request, stored), _continued_sources(request, stored)
+    if request.env is None:
+        tasks = tuple(lesson.task for lesson in lessons(sources))
+    else:
+        task = _open_task(request, request.env, request.env_args or stored.tasks[0].env_args, settings["image_layout"])
+        for name in ("env", "env_args", "frames", "actions"):
+            _check_same(request, name, getattr(task, name), getattr(stored.tasks[0], name))
+        tasks = (stored.tasks[0].model_copy(update={"factory": task.factory}),)
+    moved = {"practice_from": str(request.practice_from)} if request.practice_from and stored.practice_from else {}
+    return stored.model_copy(update={"tasks": tasks, "settings": settings, **moved}), sources
+
+
+def _continued_settings(request: Request, stored: RunConfig) -> dict[str, Any]:
+    """The stored ones, with a larger budget if that is asked for. The machine's settings start afresh each time."""
+    defaults = Settings().as_dict()
+    kept = validate(stored.settings).as_dict() | {name: defaults[name] for name in MACHINE_SETTINGS}
+    asked = validate(kept | dict(request.settings)).as_dict()
+    if asked["steps"] > kept["steps"]:
+        kept |= {"steps": asked["steps"], "max_episodes": None}
+    for name in request.settings:
+        if name in MACHINE_SETTINGS:
+            kept[name] = asked[name]
+        _check_same(request, name, asked[name], kept[name])
+    return kept
+
+
+def _check_same(request: Request, name: str, given: object, stored: object) -> None:
+    if given != stored:
+        raise UsageError(
+            f"{request.out} holds a run with {name}={stored}, and you gave {given}. "
+            "Give the same to continue that run, or another --out to start a new one."
+        )
+
+
+def _open_task(request: Request, env: EnvLike, env_args: Mapping[str, Any], default_layout: str) -> Task:
+    layout = validate({"image_layout": request.settings.get("image_layout", default_layout)}).image_layout
+    return open_task(env, env_args, layout)
+
+
+def _continued_sources(request: Request, stored: RunConfig) -> list[Agent]:
+    if request.sources:
+        _check_same(request, "number of sources", len(request.sources), len(stored.sources))
+    sources = []
+    for index, record in enumerate(stored.sources):
+        given, kept = request.sources[index] if request.sources else record.path, kept_source(request.out, index)
+        is_gone = not isinstance(given, Agent) and Path(given) == Path(record.path) and not Path(given).exists()
+        source = open_source(kept if kept.exists() and (is_gone or not request.sources) else given)
+        if source.digest() != record.digest:
+            raise UsageError(
+                f"The source {source.name} differs from the one that {request.out} began with. Give that one, which "
+                f"is kept as {kept}, or another --out to start a new run."
+            )
+        source.name = record.path
+        sources.append(source)
+    return sources

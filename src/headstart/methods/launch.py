@@ -1,0 +1,60 @@
+"""Starting, continuing or extending one run."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from headstart import storage
+from headstart.methods.configure import Request, continued_config, method_of, new_config
+from headstart.networks.agent import Agent
+from headstart.training import folder
+from headstart.training.folder import CONFIG_FILE, RunConfig, Summary
+from headstart.training.progress import OnProgress
+from headstart.training.run import Run
+from headstart.training.runner import Runner
+
+logger = logging.getLogger("headstart")
+
+
+class RunResult(Summary):
+    """A run's summary. It can stand wherever the run's folder can."""
+
+    out: Path
+    method: str
+    resumed_from: int  # the step that this call began at
+
+    def __fspath__(self) -> str:
+        return str(self.out)
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def launch(request: Request, on_progress: OnProgress | None = None) -> RunResult:
+    out = request.out
+    storage.check_free_or_ours(out, CONFIG_FILE, "run")
+    # A new run is built before its folder is made, so that bad input leaves nothing behind.
+    runner = None if folder.is_run(out) else _build(request, *new_config(request), on_progress)
+    with storage.claim_folder(out, CONFIG_FILE, "run"):
+        if folder.is_run(out):
+            stored, summary = folder.read_config(out), folder.read_summary(out)
+            config, sources = continued_config(request, stored)
+            if summary.status == "finished" and config.settings["steps"] == stored.settings["steps"]:
+                logger.info(f"{out} has already finished. To extend it, give a larger --steps.")
+                agent = Agent.load(out)
+                agent.network.top.spec = agent.network.top.spec.model_copy(update={"tasks": config.tasks})
+                agent.remember_factories()
+                return _result(out, config, summary, summary.steps)
+            runner = _build(request, config, sources, on_progress)
+        assert runner
+        summary = runner.run_to_end()
+        return _result(out, runner.run.config, summary, runner.resumed_from)
+
+
+def _build(request: Request, config: RunConfig, sources: list[Agent], on_progress: OnProgress | None) -> Runner:
+    run = Run(request.out, config, sources)
+    return Runner(run, method_of(request, request.method or config.method).recipe(run), on_progress)
+
+
+def _result(out: Path, config: RunConfig, summary: Summary, resumed_from: int) -> RunResult:
+    return RunResult(out=out, method=config.method, resumed_from=resumed_from, **summary.model_dump())

@@ -1,0 +1,1 @@
+"""The stretches of phases that methods are composed of."""

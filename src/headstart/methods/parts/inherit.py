@@ -1,0 +1,56 @@
+"""A new Q-network that starts from another network's weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from headstart.networks.actions import match_actions
+from headstart.networks.agent import Agent, Transfer
+from headstart.networks.network import Network
+from headstart.networks.spec import HEAD, column_spec
+from headstart.networks.transfer import check_can_copy, check_can_see, copy_layers, fresh_network, frozen_columns
+from headstart.settings.layers import describe_encoder
+from headstart.training.phases import Do, Phase
+from headstart.training.run import Run
+
+
+def architecture_of(sources: Sequence[Agent]) -> dict[str, Any]:
+    """The settings that rebuild the first source's top column."""
+    spec = sources[0].network.top.spec
+    return {
+        "encoder": describe_encoder(spec.layers),
+        "frame_stack": spec.stack,
+        "scaling": spec.scaling,
+        "layer_norm": spec.layer_norm,
+        "dueling": spec.dueling,
+    }
+
+
+def inherit(run: Run, name: str, source: Network) -> tuple[Network, Phase]:
+    """A network like `source`, and the phase that copies the layers named by the setting `copy` into it."""
+    check_can_see(name, source, run.task)
+    theirs, ours = source.top.spec, column_spec(run.task, run.settings)
+    kept = ["activation", "laterals", "reads", *(["frame_shape", "margin"] if theirs.layers == ours.layers else [])]
+    spec = ours.model_copy(update={field: getattr(theirs, field) for field in kept})
+    network = fresh_network(spec, run.seed("weights"), frozen_columns([source])[:-1])
+
+    copied = network.top.select(run.settings.copy_layers)
+    if theirs.outputs == "logits":  # they are no Q-values
+        copied = [layer for layer in copied if layer != HEAD]
+    actions = {name: match_actions(name, theirs.actions, run.task)} if HEAD in copied else {}
+    check_can_copy(name, source.top, network.top, copied)
+    run.transfer = report(run, network, copied=copied, actions=actions or {name: "not at all, as the head is fresh"})
+    return network, Do("start-up", lambda: copy_layers(source.top, network.top, copied))
+
+
+def report(run: Run, network: Network, actions: dict[str, str], copied: Sequence[str] = ()) -> Transfer:
+    top = network.top
+    return Transfer(
+        copied=tuple(copied),
+        frozen=tuple(top.select(run.settings.freeze)),
+        fresh=tuple(layer for layer in top.spec.layer_names if layer not in copied),
+        frozen_columns=tuple(
+            " + ".join(task.name for task in column.spec.tasks) or "random" for column in network.all_columns[:-1]
+        ),
+        laterals=tuple(top.feeds),
+        actions=actions,
+    )

@@ -1,0 +1,1 @@
+"""Columns, heads and laterals; the agent and its file."""

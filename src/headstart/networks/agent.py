@@ -1,0 +1,146 @@
+"""An agent: a network that plays from an env's own observations, and the file that holds it."""
+
+import copy
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium as gym
+import numpy as np
+import torch
+from pydantic import Field
+from torch import nn
+
+from headstart import storage
+from headstart.envs.task import Task
+from headstart.errors import UsageError
+from headstart.networks.dynamics import DynamicsHead
+from headstart.networks.network import Network
+from headstart.networks.spec import ColumnSpec
+
+AGENT_FILE = "agent.safetensors"
+
+# Code is never stored, but within one process an agent that was trained from a factory keeps it, by its digest.
+_SPECS_WITH_FACTORIES: dict[str, list[ColumnSpec]] = {}
+
+
+class Transfer(storage.Frozen):
+    """What an agent took from its sources."""
+
+    copied: tuple[str, ...] = ()
+    frozen: tuple[str, ...] = ()
+    fresh: tuple[str, ...] = ()
+    frozen_columns: tuple[str, ...] = ()
+    laterals: tuple[str, ...] = ()  # the layers that read the frozen columns
+    actions: dict[str, str] = Field(default_factory=dict)  # for each source, how its actions were matched
+
+    def lines(self) -> list[str]:
+        lists = self.model_dump(exclude={"actions"})
+        lines = [f"{name.replace('_', ' ')}: {', '.join(items)}" for name, items in lists.items() if items]
+        return lines + [f"actions of {source}: matched {how}" for source, how in self.actions.items()]
+
+
+class Origin(storage.Frozen):
+    """How an agent came to be, and how it is evaluated."""
+
+    method: str
+    preset: str | None = None
+    steps: int = 0
+    eval_epsilon: float = 0.0
+    max_episode_steps: int
+    settings: dict[str, Any] = Field(default_factory=dict)
+    transfer: Transfer | None = None
+
+
+class Agent:
+    def __init__(self, network: Network, origin: Origin, name: str = "the agent", task_index: int = 0) -> None:
+        self.network = network
+        self.origin = origin
+        self.name = name
+        self.task_index = task_index
+        self.dynamics: DynamicsHead | None = None  # only in the network that a run keeps from its practice
+        self._history: np.ndarray | None = None
+
+    @property
+    def task(self) -> Task:
+        return self.network.tasks[self.task_index]
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.task.actions
+
+    def make_env(self, **extra: Any) -> gym.Env[Any, Any]:
+        """The env that this agent expects, Atari preprocessing included."""
+        return self.task.make_env(**extra)
+
+    def reset(self) -> None:
+        """Begin a new episode: forget the frame history."""
+        self._history = None
+
+    def act(self, observation: Any) -> int:
+        """The greedy action. The observation joins the frame history, so call this once a step."""
+        self._history = self.stack_with(observation)
+        return self.task.first_action + int(self._outputs(self._history).argmax())
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """One float32 value for each action (a student's are logits). The frame history stays as it is."""
+        return self._outputs(self.stack_with(observation))
+
+    def stack_with(self, observation: Any) -> np.ndarray:
+        """The network's input, [stack, *frame], if this observation came next."""
+        depth, frames = self.network.stack, self.task.frames
+        already_stacked = self.task.kind == "atari" and np.shape(observation)[1:] == frames.shape[:2]
+        try:
+            new = np.stack([frames.frame(each) for each in (observation if already_stacked else [observation])])
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise UsageError(f"That is no observation of {self.task.name} ({error}). See agent.make_env().") from None
+        older = np.repeat(new[:1], depth, axis=0) if self._history is None else self._history
+        return np.concatenate([older, new])[-depth:]
+
+    def copy(self) -> Self:
+        return copy.deepcopy(self)
+
+    def save(self, path: Path) -> None:
+        storage.write_arrays(path, "agent", self._arrays(), self._document())
+        self.remember_factories()
+
+    def remember_factories(self) -> None:
+        specs = [column.spec for column in self.network.all_columns]
+        if any(task.factory for spec in specs for task in spec.tasks):
+            _SPECS_WITH_FACTORIES[self.digest()] = specs
+
+    def digest(self) -> str:
+        """Equal for agents with the same weights."""
+        return storage.digest("", self._arrays())
+
+    @classmethod
+    def load(cls, source: storage.PathLike) -> Self:
+        """From a run folder or an agent file."""
+        path = Path(source)
+        if not path.exists():
+            raise UsageError(f"There is no run folder or agent file at {path}.")
+        if path.suffix == ".zip":
+            raise UsageError(f"{path} looks like a Stable-Baselines3 model. Convert it with `headstart import`.")
+        file = path / AGENT_FILE if path.is_dir() else path
+        arrays, document = storage.read_arrays(file, "agent")
+        with storage.reading(file, RuntimeError):
+            specs = _SPECS_WITH_FACTORIES.get(storage.digest("", arrays))
+            network = Network.from_specs(specs or [ColumnSpec.model_validate(spec) for spec in document["columns"]])
+            agent = cls(network, Origin.model_validate(document["origin"]), str(path))
+            if any(name.startswith("dynamics.") for name in arrays):
+                agent.dynamics = DynamicsHead(network.top.spec)
+            agent._modules().load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
+            return agent
+
+    @torch.no_grad()
+    def _outputs(self, stack: np.ndarray) -> np.ndarray:
+        return self.network(torch.from_numpy(stack[None]), self.task_index)[0].numpy()
+
+    def _modules(self) -> nn.Module:
+        return nn.ModuleDict({"columns": self.network.columns} | ({"dynamics": self.dynamics} if self.dynamics else {}))
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: tensor.cpu().numpy() for name, tensor in self._modules().state_dict().items()}
+
+    def _document(self) -> storage.Document:
+        columns = [column.spec.model_dump(mode="json") for column in self.network.all_columns]
+        return {"columns": columns, "origin": self.origin.model_dump(mode="json")}

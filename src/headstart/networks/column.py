@@ -1,0 +1,130 @@
+"""A column: hidden layers and a head, with laterals from frozen columns if it is progressive."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from headstart.errors import unknown
+from headstart.networks.actions import matching_actions
+from headstart.networks.inputs import Statistics
+from headstart.networks.layers import Adapter, Affine
+from headstart.networks.spec import HEAD, ColumnSpec, Shape
+from headstart.settings.layers import LayerSpec
+
+INPUT = "input"
+
+Inputs = dict[str, Tensor]  # the scaled observation under INPUT, and what each layer's lateral takes under its name
+
+
+class Trace(NamedTuple):
+    """What each layer of a column computed."""
+
+    before: dict[str, Tensor]  # pre-activations; the head's are the column's outputs
+    after: dict[str, Tensor]
+
+    @property
+    def features(self) -> Tensor:
+        return next(reversed(self.after.values()))
+
+
+class Column(nn.Module):
+    def __init__(self, spec: ColumnSpec, sources: Sequence[ColumnSpec] = ()) -> None:
+        super().__init__()
+        self.spec = spec
+        self.statistics = nn.ModuleList(Statistics(task.frames) for task in spec.tasks)
+        self.layers, self.adapters = nn.ModuleDict(), nn.ModuleDict()
+        # For each layer with a lateral: which source feeds it, from which of its layers.
+        self.feeds: dict[str, list[tuple[int, str]]] = {}
+        self._activation = getattr(F, spec.activation)
+        head = LayerSpec(name=HEAD, kind="dense", width=len(spec.actions) + spec.dueling)
+        self.layers[spec.layers[0].name] = Affine(spec.layers[0], spec.input_shape, spec.tile, spec.stack)
+        for (previous, shape), layer in zip(spec.output_shapes().items(), (*spec.layers[1:], head), strict=True):
+            self.layers[layer.name] = Affine(layer, shape)
+            if spec.laterals == "adapter":
+                self._add_adapter(layer, previous, shape, sources)
+        if spec.laterals == "frozen":
+            self._add_frozen_laterals(sources)
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.trace(inputs).before[HEAD]
+
+    def trace(self, inputs: Inputs) -> Trace:
+        trace, hidden = Trace({}, {}), inputs[INPUT]
+        for layer in self.spec.layers:
+            hidden = self.layers[layer.name](hidden)
+            if layer.name in self.feeds:
+                hidden = hidden + self._lateral(layer.name, inputs[layer.name])
+            trace.before[layer.name] = hidden
+            if self.spec.layer_norm and layer.kind == "dense":
+                hidden = F.layer_norm(hidden, hidden.shape[1:])
+            hidden = trace.after[layer.name] = self._activation(hidden)
+        trace.before[HEAD] = self._head(hidden, inputs)
+        return trace
+
+    def lateral_inputs(self, traces: Sequence[Trace]) -> Inputs:
+        """From the traces of the sources. No weight of this column takes part, so its target net can share them."""
+        if self.spec.laterals == "adapter":
+            parts = {name: [traces[i].after[layer] for i, layer in feeds] for name, feeds in self.feeds.items()}
+            return {name: torch.cat(each, dim=-1) if len(each) > 1 else each[0] for name, each in parts.items()}
+        parts = {name: [traces[i].before[layer] for i, layer in feeds] for name, feeds in self.feeds.items()}
+        sums = {name: torch.stack(each).sum(0) for name, each in parts.items() if name != HEAD}
+        return sums | {HEAD: torch.cat(parts[HEAD], dim=-1) @ self.get_buffer("same_action")} if parts else {}
+
+    def select(self, names: Iterable[str]) -> list[str]:
+        """Layers by name. `conv` and `dense` mean all of that kind, and `all` every layer."""
+        groups = {name: [name] for name in self.spec.layer_names} | {"all": list(self.spec.layer_names)}
+        for layer in self.spec.layers:
+            groups.setdefault(layer.kind, []).append(layer.name)
+        for name in (names := list(names)):
+            if name not in groups:
+                raise unknown("layer", name, groups)
+        return [layer for layer in self.spec.layer_names if any(layer in groups[name] for name in names)]
+
+    def parameters_of(self, layers: Iterable[str]) -> dict[str, nn.Parameter]:
+        """The weights of some layers, and of the adapters that feed them."""
+        wanted = set(layers)
+        return {name: parameter for name, parameter in self.named_parameters() if name.split(".")[1] in wanted}
+
+    def forget_tasks(self) -> None:
+        """For a column that was trained on nothing."""
+        self.spec = self.spec.model_copy(update={"tasks": ()})
+        self.statistics = nn.ModuleList()
+
+    def _head(self, features: Tensor, inputs: Inputs) -> Tensor:
+        """Always in float32: actions can differ in value by less than bfloat16 tells apart."""
+        outputs = self.layers[HEAD](features.float())
+        if HEAD in self.adapters:
+            outputs = outputs + self.adapters[HEAD](inputs[HEAD].float())
+        if self.spec.dueling:
+            advantages, value = outputs[:, :-1], outputs[:, -1:]
+            outputs = value + advantages - advantages.mean(1, keepdim=True)
+        return outputs + inputs[HEAD] if self.spec.laterals == "frozen" else outputs
+
+    def _lateral(self, name: str, sources: Tensor) -> Tensor:
+        return self.adapters[name](sources) if name in self.adapters else sources
+
+    def _add_adapter(self, layer: LayerSpec, previous: str, shape: Shape, sources: Sequence[ColumnSpec]) -> None:
+        """A layer reads each source's previous layer, if it has one of that name and size. The head reads the last."""
+        feeds, shapes = [], []
+        for index, source in enumerate(sources):
+            name = source.layers[-1].name if layer.name == HEAD else previous
+            source_shape = source.output_shapes().get(name)
+            if source_shape is not None and source_shape[:-1] == shape[:-1]:
+                feeds.append((index, name))
+                shapes.append(source_shape)
+        if feeds:
+            self.feeds[layer.name] = feeds
+            self.adapters[layer.name] = Adapter(layer, shapes)
+
+    def _add_frozen_laterals(self, sources: Sequence[ColumnSpec]) -> None:
+        for name in self.spec.layer_names[1:]:
+            if not name.startswith("conv"):
+                self.feeds[name] = [(index, name) for index in range(len(sources))]
+        blocks = [torch.zeros(len(source.actions), len(self.spec.actions)) for source in sources]
+        for block, source in zip(blocks, sources, strict=True):
+            for ours, theirs in matching_actions(source.actions, self.spec.actions):
+                block[theirs, ours] = 1
+        self.register_buffer("same_action", torch.cat(blocks), persistent=False)

@@ -1,0 +1,92 @@
+"""From unscaled frames to a column's input."""
+
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from headstart.envs.observations import FrameFormat
+from headstart.networks.spec import ColumnSpec
+
+PIXEL_RANGE = 255
+LEAST_PIXEL_SPREAD = 8
+LEAST_SHARE_OF_RANGE = 0.25
+
+
+class Statistics(nn.Module):
+    """The mean frame of random play on one task, and the factor that brings what remains to about unit size."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, frames: FrameFormat) -> None:
+        super().__init__()
+        self.frames = frames
+        self.register_buffer("mean", torch.zeros(frames.shape))
+        self.register_buffer("gain", torch.ones(() if frames.is_picture else frames.shape))
+
+    def measure(self, samples: Tensor) -> Self:
+        """`samples` is [count, *frame]."""
+        parts = samples.split(256)  # never all in float64 at once
+        mean = torch.stack([part.double().sum(0) for part in parts]).sum(0) / len(samples)
+        variance = torch.stack([(part - mean).square().sum(0) for part in parts]).sum(0) / len(samples)
+        extent = samples.amax(0).double() - samples.amin(0)
+        if self.frames.is_picture:
+            pixel_range = PIXEL_RANGE if self.frames.bounds else float(extent.max())
+            spread = variance.mean().sqrt().clamp(min=LEAST_PIXEL_SPREAD * pixel_range / PIXEL_RANGE)
+        else:
+            # Without the floor, a feature that is rarely on would be huge when it is.
+            spread = variance.sqrt().clamp(min=LEAST_SHARE_OF_RANGE * extent)
+        # Both are rounded to values that bfloat16 holds, so that either precision sees the same input.
+        self.mean.copy_(mean.round() if samples.dtype == torch.uint8 else mean)
+        self.gain.copy_(torch.where(spread > 1e-12, 1 / spread, 1).bfloat16())
+        return self
+
+
+def read_input(stacks: Tensor, spec: ColumnSpec, statistics: Statistics, dtype: torch.dtype) -> Tensor:
+    """[batch, stack, *frame], unscaled, to what the column's first layer takes."""
+    scaled = _arranged(stacks[:, -spec.stack :], spec)
+    scaled = scaled.to(dtype if scaled.dtype == torch.uint8 else torch.float32, copy=True)
+    if spec.scaling == "centre":
+        scaled -= _arranged(statistics.mean.expand(1, spec.stack, *stacks.shape[2:]), spec).to(scaled.dtype)
+    gain = _gain(spec, statistics)
+    scaled *= gain.repeat(spec.stack) if isinstance(gain, Tensor) and gain.ndim and spec.stack > 1 else gain
+    return scaled.to(dtype)
+
+
+def change_of_frame(before: Tensor, after: Tensor, spec: ColumnSpec, statistics: Statistics) -> Tensor:
+    """In the units of the column's input."""
+    return (after.float() - before).mul_(_gain(spec, statistics))
+
+
+def _gain(spec: ColumnSpec, statistics: Statistics) -> Tensor | float:
+    if spec.scaling == "centre":
+        return statistics.gain
+    return 1 / PIXEL_RANGE if spec.scaling == "unit" and statistics.frames.is_picture else 1.0
+
+
+def _arranged(stacks: Tensor, spec: ColumnSpec) -> Tensor:
+    if stacks.ndim == 3:
+        return stacks.flatten(1)
+    if stacks.shape[2:] != spec.frame_shape:
+        stacks = _resized(stacks, spec.frame_shape)
+    if any(spec.margin):
+        stacks = F.pad(stacks, (0, 0, 0, spec.margin[1], 0, spec.margin[0]))
+    return _tiled(stacks, spec.tile)
+
+
+def _resized(stacks: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """For a column that was trained on pictures of another size."""
+    pictures = stacks.flatten(0, 1).permute(0, 3, 1, 2).float()
+    return F.interpolate(pictures, shape[:2], mode="bilinear").permute(0, 2, 3, 1).reshape(-1, stacks.shape[1], *shape)
+
+
+def _tiled(stacks: Tensor, tile: int) -> Tensor:
+    """[batch, stack, height, width, channels] to [batch, rows, columns, (stack, tile, tile, channels)]."""
+    _, stack, height, width, channels = stacks.shape
+    rows = stacks.reshape(-1, stack, height // tile, tile, width // tile, tile * channels)
+    if as_words := rows.dtype == torch.uint8 and tile * channels % 4 == 0:  # moving four bytes at once is faster
+        rows = rows.view(torch.int32)
+    tiles = rows.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous()
+    return tiles.view(torch.uint8) if as_words else tiles

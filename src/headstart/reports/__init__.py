@@ -1,0 +1,1 @@
+"""Curves in; statistics, figures and a page out. Reads run folders and trains nothing."""

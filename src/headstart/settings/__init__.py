@@ -1,0 +1,1 @@
+"""Typed, frozen, validated settings and the presets. No torch."""

@@ -1,0 +1,53 @@
+"""Encoders as lists of layers, by name or written out as `conv:32:8:4,dense:512`."""
+
+import re
+from typing import Literal
+
+from headstart.errors import unknown
+from headstart.storage import Frozen
+
+ENCODERS = {
+    "nature": "conv:32:8:4,conv:64:4:2,conv:64:3:1,dense:512",
+    "small": "conv:16:3:1:1,conv:32:3:2:1,dense:128",
+    "mlp": "dense:256,dense:256",
+}
+_COUNT = r":([1-9]\d{0,4})"
+_LAYER = re.compile(rf"conv{_COUNT}{_COUNT}{_COUNT}(?::(\d))?|dense{_COUNT}")
+
+
+class LayerSpec(Frozen):
+    name: str
+    kind: Literal["conv", "dense"]
+    width: int
+    kernel: int = 1
+    stride: int = 1
+    padding: int = 0
+
+
+def describe_encoder(layers: tuple[LayerSpec, ...]) -> str:
+    """The inverse of `parse_encoder`."""
+    written = ",".join(
+        f"conv:{layer.width}:{layer.kernel}:{layer.stride}:{layer.padding}".removesuffix(":0")
+        if layer.kind == "conv"
+        else f"dense:{layer.width}"
+        for layer in layers
+    )
+    return next((name for name, text in ENCODERS.items() if text == written), written)
+
+
+def parse_encoder(encoder: str) -> tuple[LayerSpec, ...]:
+    """The hidden layers, named conv1, conv2, ..., dense1, ..."""
+    if ":" not in encoder and encoder not in ENCODERS:
+        raise unknown("encoder", encoder, ENCODERS)
+    layers: list[LayerSpec] = []
+    for text in ENCODERS.get(encoder, encoder).replace(" ", "").split(","):
+        if not (match := _LAYER.fullmatch(text)):
+            raise ValueError(f"{text!r} is neither conv:CHANNELS:KERNEL:STRIDE[:PADDING] nor dense:UNITS")
+        kind = text.partition(":")[0]
+        name = f"{kind}{1 + sum(layer.kind == kind for layer in layers)}"
+        sizes = zip(("width", "kernel", "stride", "padding"), filter(None, match.groups()), strict=False)
+        layers.append(LayerSpec.model_validate({"name": name, "kind": kind, **dict(sizes)}))
+    kinds = [layer.kind for layer in layers]
+    if kinds != sorted(kinds) or kinds[-1] != "dense":
+        raise ValueError("list any conv layers first, then at least one dense layer")
+    return tuple(layers)

@@ -1,0 +1,191 @@
+"""The `fast` and `paper` recipes for each kind of task."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from headstart.errors import unknown
+from headstart.settings.schema import Settings, validate
+
+Kind = Literal["atari", "maze", "image", "grid", "vector"]
+Values = dict[str, Any]
+
+PRESETS = ("fast", "paper")
+
+_FAST_ATARI: Values = {
+    "steps": 1_000_000,
+    "frame_stack": 4,
+    "max_episode_steps": 27_000,
+    "clip_rewards": True,
+    "encoder": "nature",
+    "layer_norm": False,
+    "double_q": False,
+    "batch_size": 32,
+    "warmup_steps": 5_000,
+    "target_sync_steps": 2_000,
+    "learning_rate": 2.5e-4,
+    "learning_rate_end_ratio": 0.2,
+    "replay_size": 250_000,
+    "epsilon_end": 0.01,
+    "epsilon_steps": 50_000,
+    "eval_episodes": 6,
+    "eval_epsilon": 0.001,
+    "practice_samples": 30_000,
+    "practice_updates": 4_000,
+    "practice_learning_rate": 5e-4,
+    "iteration_steps": 20_000,
+    "distill_steps": 150_000,
+    "distill_learning_rate": 5e-4,
+    "temperature": 0.01,
+    "kickstart_steps": 200_000,
+}
+_FAST: dict[Kind, Values] = {
+    "vector": {},
+    "grid": {"encoder": "small", "batch_size": 64},
+    "image": {
+        "encoder": "nature",
+        "frame_stack": 4,
+        "batch_size": 32,
+        "learning_rate": 5e-4,
+        "target_sync_steps": 512,
+        "replay_size": 50_000,
+    },
+    "maze": {
+        "steps": 6_000,
+        "num_envs": 4,
+        "encoder": "nature",
+        "batch_size": 50,
+        "steps_per_update": 1,
+        "warmup_steps": 200,
+        "target_sync_steps": 100,
+        "gamma": 0.95,
+        "n_step": 1,
+        "double_q": False,
+        "learning_rate": 5e-4,
+        "epsilon_steps": 2_000,
+        "eval_episodes": 1,
+        "practice_samples": 5_000,
+        "practice_updates": 1_000,
+        "iteration_steps": 400,
+        "distill_steps": 1_000,
+        "kickstart_steps": 3_000,
+    },
+    "atari": _FAST_ATARI,
+}
+
+_PLAIN_DQN: Values = {
+    "n_step": 1,
+    "double_q": False,
+    "layer_norm": False,
+    "optimizer": "rmsprop",
+    "learning_rate_end_ratio": 1.0,
+    "max_grad_norm": None,
+    "scaling": "unit",
+    "epsilon_end": 0.1,
+    "laterals": "frozen",
+    "temperature": 1.0,
+    "precision": "float32",
+}
+_PAPER: dict[Kind, Values] = {
+    "vector": {"scaling": "none", "learning_rate": 2.5e-4},
+    "grid": {"learning_rate": 2.5e-4},
+    "image": {"learning_rate": 2.5e-4},
+    "maze": {
+        "steps": 150_000,
+        "max_episodes": 300,
+        "learning_rate": 2.5e-4,
+        "warmup_steps": 1_000,
+        "target_sync_steps": 500,
+        "epsilon_steps": 20_000,
+        "practice_samples": 10_000,
+        "practice_updates": 10_000,
+        "practice_learning_rate": 2.5e-4,
+        "iterations": 20,
+        "iteration_episodes": 20,
+        "iteration_updates": 1_000,
+        "distill_steps": 10_000,
+        "kickstart_steps": 30_000,
+    },
+    "atari": {
+        "steps": 10_000_000,
+        "replay_size": 1_000_000,
+        "warmup_steps": 50_000,
+        "target_sync_steps": 10_000,
+        "epsilon_steps": 1_000_000,
+        "eval_every": 250_000,
+        "eval_steps": 125_000,
+        "eval_epsilon": 0.05,
+        "test_episodes": 10,
+        "practice_samples": 100_000,
+        "practice_updates": 1_000_000,
+        "practice_learning_rate": 2.5e-4,
+        "iterations": 70,
+        "iteration_steps": 300_000,
+        "iteration_updates": 100,
+        "distill_steps": 4_000_000,
+        "distill_learning_rate": 2.5e-4,
+        "kickstart_steps": 2_000_000,
+    },
+}
+# Where the practice paper departs from the Nature one, for every method that it compares.
+PRACTICE_PAPER_ATARI: Values = {"steps": 20_000_000, "batch_size": 64, "epsilon_tail": 0.01}
+_PAPER_BY_PRACTICE: dict[tuple[Kind, str], Values] = {
+    ("atari", "once"): PRACTICE_PAPER_ATARI | {"epsilon_steps": 600_000},
+    ("atari", "iterative"): PRACTICE_PAPER_ATARI | {"epsilon_steps": 500_000},
+    ("maze", "iterative"): {"lock_practised": True},
+}
+
+# In a short `fast` run, no phase's default takes more than this share of --steps.
+_LARGEST_SHARE = {
+    "warmup_steps": 0.1,
+    "epsilon_steps": 0.5,
+    "target_sync_steps": 0.1,
+    "statistics_samples": 1.0,
+    "practice_samples": 1.0,
+    "practice_updates": 0.25,
+    "iteration_steps": 0.125,
+    "distill_steps": 1.0,
+    "kickstart_steps": 0.5,
+}
+_SMALLEST = {"statistics_samples": 200, "practice_samples": 100}
+_PHASE_LENGTHS = (*_LARGEST_SHARE, "iteration_updates", "eval_every", "eval_steps")
+
+
+def resolve(kind: Kind, preset: str, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Settings:
+    """The preset, then a method's `defaults`, then what the user gave."""
+    chosen = {**(defaults or {}), **given}
+    values = _preset(kind, preset, chosen.get("practice"))
+    steps = _steps(chosen.get("steps", values["steps"]))
+    values["schedule_steps"] = steps
+    values.setdefault("eval_every", max(steps // 10, 10_000) if kind == "atari" else max(steps // 20, 100))
+    if "steps" in chosen:
+        values["max_episodes"] = None
+    values = Settings().as_dict() | values
+    if preset == "fast":
+        for name, share in _LARGEST_SHARE.items():
+            values[name] = min(values[name], max(int(steps * share), _SMALLEST.get(name, 1)))
+        values["warmup_steps"] = min(values["warmup_steps"], steps - 1)
+        values["replay_size"] = max(values["replay_size"], min(steps // 4, 1_000_000))
+    return validate(values | chosen)
+
+
+def scaled_down(settings: Settings, steps: int) -> Values:
+    """The settings to give so that a run of `steps` keeps the proportions of a longer one."""
+    ratio = min(1.0, steps / settings.steps)
+    lengths = {name: getattr(settings, name) for name in _PHASE_LENGTHS if getattr(settings, name)}
+    scaled = {name: max(int(length * ratio), _SMALLEST.get(name, 1)) for name, length in lengths.items()}
+    if settings.iteration_episodes:
+        scaled["iteration_episodes"] = max(1, int(settings.iteration_episodes * ratio))
+    return scaled | {"steps": steps, "schedule_steps": max(1, settings.schedule_steps * steps // settings.steps)}
+
+
+def _preset(kind: Kind, preset: str, practice: Any) -> Values:
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    values = {"steps": Settings().steps} | _FAST[kind]
+    if preset == "paper":
+        values |= _PLAIN_DQN | _PAPER[kind] | _PAPER_BY_PRACTICE.get((kind, str(practice)), {})
+    return values
+
+
+def _steps(value: Any) -> int:
+    return validate({"steps": value, "warmup_steps": 0}).steps

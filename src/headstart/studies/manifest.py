@@ -1,0 +1,48 @@
+"""study.json: which runs a study consists of. Reports read a study through this file alone."""
+
+from pathlib import Path
+from typing import Literal
+
+from headstart import storage
+
+STUDY_FILE = "study.json"
+BASELINE = "dqn"
+
+Role = Literal["expert", "student", "practice", "target"]
+
+
+class StudyRun(storage.Frozen):
+    folder: str  # relative to the study's folder; it does not exist until the run starts
+    role: Role
+    task: str  # the task's name; a student's is those of its tasks, joined by " + "
+    label: str  # the method, or the user's name for a variant of it
+    method: str
+    seed: int
+    steps: int
+    needs: tuple[str, ...] = ()  # the folders of the runs that it starts from, whose cost is part of its price
+    supplied: tuple[str, ...] = ()  # paths of the user's own agents among its sources
+    chain_position: int | None = None  # counted from 0, in a chain of tasks
+    # In a chain, on each label's runs: its task's score once the whole chain has been trained, for forgetting.
+    score_at_chain_end: float | None = None
+    error: str | None = None  # why it failed, or which failure kept it from starting
+
+
+class Manifest(storage.Frozen):
+    name: str
+    preset: str
+    sources: Literal["none", "per-seed", "shared", "supplied"] = "none"
+    practice: Literal["per-seed", "shared"] = "per-seed"
+    runs: tuple[StudyRun, ...]
+
+
+def is_study(folder: Path) -> bool:
+    return (folder / STUDY_FILE).exists()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    with storage.reading(folder / STUDY_FILE):
+        return Manifest.model_validate(storage.read_document(folder / STUDY_FILE, "study"))
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    storage.write_document(folder / STUDY_FILE, "study", manifest.model_dump(mode="json"))

@@ -1,0 +1,1 @@
+"""The one loop (act, store, update), evaluation, the run folder and checkpoints."""

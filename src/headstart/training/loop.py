@@ -1,0 +1,127 @@
+"""The one loop: act, store, update. Collecting, distilling and RL differ only in what they give it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from headstart.envs.games import Game, Games
+from headstart.learning.learner import Learner
+from headstart.learning.policies import Player, Teacher, epsilon_greedy
+from headstart.learning.replay import Replay
+from headstart.learning.state import Stateful
+from headstart.settings.schema import Settings
+
+
+@dataclass
+class Behaviour:
+    """How an actor chooses its actions. By default, at random."""
+
+    player: Player | None = None
+    epsilon: Callable[[int], float] = field(default=lambda step: 1.0)
+    teacher: Teacher | None = None  # asked once about each step; the replay keeps what it said
+    guidance: Callable[[int], float] = field(default=lambda step: 0.0)  # the teacher's share of the exploration
+
+
+class Actor(Stateful):
+    """Plays one task into one replay."""
+
+    remembered = ("replay", "rng", "actions", "notes")
+
+    def __init__(
+        self,
+        games: Games,
+        replay: Replay,
+        behaviour: Behaviour,
+        rng: np.random.Generator,
+        settings: Settings,
+        warn: Callable[[str], None],
+    ) -> None:
+        self.games = games
+        self.replay = replay
+        self.behaviour = behaviour
+        self.rng = rng
+        self.actions = np.zeros(games.count, np.int64)  # chosen, and not yet played
+        self.notes = np.zeros((games.count, 0), np.float32)
+        self._settings = settings
+        self._warn = warn
+
+    def begin(self, step: int) -> None:
+        self.games.start()
+        for lane, stack in enumerate(self.games.stacks):
+            self.replay.begin_game(lane, stack[-1])
+        self.choose(step)
+
+    def choose(self, step: int) -> None:
+        behaviour, stacks, action_count = self.behaviour, self.games.stacks, len(self.games.task.actions)
+        self.actions, exploring = epsilon_greedy(
+            behaviour.player, stacks, action_count, behaviour.epsilon(step), self.rng
+        )
+        if behaviour.teacher:
+            self.notes = behaviour.teacher(stacks)
+            guided = exploring & (self.rng.random(len(stacks)) < behaviour.guidance(step))
+            self.actions = np.where(guided, self.notes[:, :action_count].argmax(1), self.actions)
+
+    def play(self, lanes: range) -> list[Game]:
+        actions = self.actions[lanes.start : lanes.stop]
+        step = self.games.step(lanes, actions.tolist())
+        rewards = step.rewards.clip(-1, 1) if self._settings.clip_rewards else step.rewards
+        discounts = np.where(step.terminal, 0, self._settings.gamma)
+        self.replay.add(actions, rewards, discounts, step.frames, self.notes[lanes.start : lanes.stop])
+        for game in step.finished:
+            self.games.restart(game.lane)
+            self.replay.begin_game(game.lane, self.games.stacks[game.lane, -1])
+        return step.finished
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"games": self.games.state_dict() if self.games.is_open else None}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        if state["games"] and not self.games.catch_up(state["games"]):
+            self._warn(
+                f"{self.games.task.name} is not deterministic: the same seeds and actions led somewhere else. The run "
+                "goes on with new episodes and keeps everything else, so it will differ from an unbroken one."
+            )
+            self.begin(self.replay.links.written)
+
+
+class Loop(Stateful):
+    """Steps are counted for each actor, and a round is one step in every lane.
+
+    After a round the next actions are chosen before the updates are made. A GPU then learns while the envs step,
+    and acting lags learning by exactly one round on every device.
+    """
+
+    remembered = ("steps", "actors", "learner")
+
+    def __init__(self, actors: Sequence[Actor], learner: Learner | None = None) -> None:
+        self.actors = list(actors)
+        self.learner = learner
+        self.steps = 0
+        self.lanes = actors[0].games.count
+
+    @property
+    def between_rounds(self) -> bool:
+        return self.steps % self.lanes == 0
+
+    def advance(self, limit: int) -> list[list[Game]]:
+        """Play the rest of this round, or as much as keeps `steps` within `limit`. Gives each actor's ended games."""
+        if self.steps == 0:
+            for actor in self.actors:
+                actor.begin(0)
+        first = self.steps % self.lanes
+        lanes = range(first, min(self.lanes, first + limit - self.steps))
+        finished = [actor.play(lanes) for actor in self.actors]
+        self.steps += len(lanes)
+        if self.between_rounds:
+            for actor in self.actors:
+                actor.choose(self.steps)
+            if self.learner:
+                self.learner.catch_up(self.steps)
+        return finished
+
+    def close(self) -> None:
+        for actor in self.actors:
+            actor.games.close()

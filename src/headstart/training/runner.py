@@ -1,0 +1,216 @@
+"""Runs a method's phases in order, saving by the clock and on a signal, and resuming from the last checkpoint."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from types import FrameType
+
+import torch
+
+from headstart import storage
+from headstart.errors import RunError, Stopped, UsageError
+from headstart.learning.learner import Learner
+from headstart.learning.state import restored, state_of
+from headstart.machine import usable_cores
+from headstart.networks.agent import AGENT_FILE
+from headstart.training.checkpoint import STATE_FILE, Checkpoints
+from headstart.training.folder import (
+    CHECKPOINT_FOLDER,
+    Status,
+    Summary,
+    is_run,
+    kept_source,
+    read_summary,
+    write_config,
+    write_summary,
+)
+from headstart.training.logs import Logs, check_logs
+from headstart.training.loop import Loop
+from headstart.training.phases import Phase
+from headstart.training.progress import OnProgress
+from headstart.training.run import Run
+from headstart.training.training import Training
+
+SECONDS_BETWEEN_REPORTS = 0.2
+MOST_DEFAULT_THREADS = 8
+
+logger = logging.getLogger("headstart")
+
+
+class Runner:
+    def __init__(self, run: Run, phases: list[Phase], on_progress: OnProgress | None = None) -> None:
+        self.run = run
+        self.training: Training = run.parts["training"]
+        self.resumed_from = 0
+        self._phases = deque(phases)  # those that have ended are dropped, and their memory with them
+        self._phases_done = 0
+        self._on_progress = on_progress
+        self._checkpoints = Checkpoints(run.folder / CHECKPOINT_FOLDER)
+        self._signal: int | None = None
+        self._saved_at = self._reported_at = time.monotonic()
+
+    def run_to_end(self) -> Summary:
+        run = self.run
+        with closing(run), _torch_threads(self._threads()):
+            marks = self._resume()
+            run.tick = self._tick
+            try:
+                with self._catching_signals():
+                    self._record_start()
+                    with closing(Logs(run.folder, marks)) as run.logs:
+                        self._work()
+                        return self._save("finished")
+            except (RunError, OSError) as error:
+                raise self._failure(error) from error.__cause__
+
+    def _record_start(self) -> None:
+        run = self.run
+        # The config marks a new folder as ours. In an old one it goes last, or a finished run would seem extended.
+        if not is_run(run.folder):
+            write_config(run.folder, run.config)
+        write_summary(run.folder, self._summary("running"))
+        write_config(run.folder, run.config)
+        for index, source in enumerate(run.sources):
+            if not (kept := kept_source(run.folder, index)).exists():
+                kept.parent.mkdir(exist_ok=True)
+                source.save(kept)
+        for line in run.transfer.lines() if run.transfer else []:
+            logger.info(line[0].upper() + line[1:])
+
+    def _work(self) -> None:
+        self._saved_at = time.monotonic()
+        while not (self.training.finished or self.run.ledger.ended):
+            phase = self._phases[0]
+            self.run.ledger.charge_time_to(phase.name)
+            if not phase.advance():
+                self._check_finite()
+                self._phases.popleft()
+                self._phases_done += 1
+            self._tick()
+
+    def _tick(self, *_: object) -> None:
+        now = time.monotonic()
+        if now - self._reported_at >= SECONDS_BETWEEN_REPORTS:
+            self._reported_at = now
+            self._check_finite()
+            self.run.logs.flush()
+            if self._on_progress and (progress := self._phases[0].progress()):
+                self._on_progress(progress)
+        if self._signal is not None:
+            self._save("stopped")
+            where = f"Stopped at step {self.training.steps:,} and saved in {self.run.folder}."
+            raise Stopped(f"{where} To continue, run the same command again.", self._signal)
+        if now - self._saved_at >= self.run.settings.checkpoint_seconds:
+            self._save("running")
+
+    def _resume(self) -> dict[str, object] | None:
+        """Set every part as it was saved. Gives the marks of the logs."""
+        run = self.run
+        if not self._checkpoints.exists():
+            if (run.folder / AGENT_FILE).exists():
+                missing = self._checkpoints.folder / STATE_FILE
+                raise UsageError(f"{missing} is missing, so this run cannot go on. Choose another --out.")
+            return None
+        state = self._checkpoints.load()
+        check_logs(run.folder, state["logs"])
+        run.release(*(run.parts.keys() - state["parts"].keys()))
+        with storage.reading(self._checkpoints.folder / STATE_FILE, RuntimeError):
+            restored(run.parts, state["parts"])
+        self._phases_done = state["phase"]
+        for _ in range(self._phases_done):
+            self._phases.popleft()
+        self.resumed_from = self.training.steps
+        logger.info(f"Continuing {run.folder} from step {self.resumed_from:,}.")
+        return state["logs"]
+
+    def _save(self, status: Status) -> Summary:
+        run = self.run
+        self._check_finite(weights_too=True)
+        with run.ledger.timing("checkpoints"):
+            self._checkpoints.save(
+                {"phase": self._phases_done, "logs": run.logs.commit(), "parts": state_of(run.parts)}
+            )
+            run.agent(self.training.network, self.training.steps).save(run.folder / AGENT_FILE)
+        write_summary(run.folder, summary := self._summary(status))
+        self._saved_at = time.monotonic()
+        return summary
+
+    def _check_finite(self, weights_too: bool = False) -> None:
+        parts = [self.training.loop, *self.run.parts.values()]
+        learners = [part.learner if isinstance(part, Loop) else part for part in parts]
+        for optimizer in (learner.optimizer for learner in learners if isinstance(learner, Learner)):
+            weights = optimizer.parameters.values() if weights_too else ()
+            if not (math.isfinite(optimizer.loss) and all(each.isfinite().all() for each in weights)):
+                raise RunError(
+                    f"The loss stopped being finite (NaN or infinite) during {self._phases[0].name}, by step "
+                    f"{self.training.steps:,}. Try a lower learning rate, or smaller rewards, in a new --out."
+                )
+
+    def _failure(self, error: RunError | OSError) -> RunError:
+        """Record the cause beside the last good checkpoint, which stays as it is."""
+        run = self.run
+        kept = " The last checkpoint is intact." if self._checkpoints.exists() else ""
+        if isinstance(error, OSError):
+            error = RunError(
+                f"Cannot write to {run.folder}: {error.strerror}. Mend that and run the same command again."
+            )
+        with suppress(OSError):
+            failed = read_summary(run.folder).model_copy(update={"status": "failed", "error": str(error)})
+            if is_run(run.folder):
+                write_summary(run.folder, failed)
+        return type(error)(f"{error}{kept}").with_traceback(error.__traceback__)
+
+    def _summary(self, status: Status) -> Summary:
+        run, training, judge = self.run, self.training, self.training.judge
+        return Summary(
+            status=status,
+            steps=training.steps,
+            updates=training.loop.learner.updates if training.loop.learner else 0,
+            episodes=training.episodes,
+            parameters=training.network.parameter_count,
+            seconds=round(sum(run.ledger.seconds.values()), 3),
+            seconds_by_phase={name: round(seconds, 3) for name, seconds in run.ledger.seconds.items()},
+            samples=run.ledger.samples,
+            score=judge.score,
+            best_score=judge.best_score,
+            test_score=judge.test_score,
+            random_scores=judge.random_scores,
+            practice_error=run.ledger.practice_error,
+            transfer=run.transfer and run.transfer.model_dump(mode="json"),
+            notes=run.ledger.notes,
+        )
+
+    def _threads(self) -> int:
+        """A second thread only slows a network that reads no images."""
+        worth_it = self.run.task.frames.is_image and self.run.compute.device.type == "cpu"
+        return self.run.settings.threads or (min(usable_cores(), MOST_DEFAULT_THREADS) if worth_it else 1)
+
+    @contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        def note(number: int, _: FrameType | None) -> None:
+            if self._signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
+                raise KeyboardInterrupt
+            self._signal = number
+
+        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        earlier = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+
+@contextmanager
+def _torch_threads(count: int) -> Iterator[None]:
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(earlier)
