@@ -24,7 +24,17 @@ class StudyRun(storage.Frozen):
     chain_position: int | None = None  # counted from 0, in a chain of tasks
     # In a chain, on each label's runs: its task's score once the whole chain has been trained, for forgetting.
     score_at_chain_end: float | None = None
+    chain_end: str | None = None  # the folder of the run whose agent gets that score
     error: str | None = None  # why it failed, or which failure kept it from starting
+
+
+class Budget(storage.Frozen):
+    """The steps that the runs' schedules were laid out for."""
+
+    steps: int | None = None  # as the study file gives them; None leaves them to the preset
+    asked: int | None = None  # as --steps gives them
+    scaled_down: bool = False
+    extended: int | None = None  # the steps that the targets were later taken on to
 
 
 class Manifest(storage.Frozen):
@@ -32,6 +42,7 @@ class Manifest(storage.Frozen):
     preset: str
     sources: Literal["none", "per-seed", "shared", "supplied"] = "none"
     practice: Literal["per-seed", "shared"] = "per-seed"
+    budget: Budget | None = None
     runs: tuple[StudyRun, ...]
 
 

@@ -1,0 +1,129 @@
+"""`study`, and the studies that come with Headstart."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from headstart import storage
+from headstart.envs.task import Task
+from headstart.errors import HeadstartError, UsageError
+from headstart.settings.schema import validate
+from headstart.storage import PathLike
+from headstart.studies.catalogue import bundled_files, find_study
+from headstart.studies.manifest import STUDY_FILE, write_manifest
+from headstart.studies.study_file import read_study
+from headstart.training.progress import OnProgress
+
+if TYPE_CHECKING:
+    from headstart.studies.job import Job
+    from headstart.studies.schedule import Executor
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    """It can stand wherever the study's folder can."""
+
+    name: str
+    out: Path
+    runs: list[dict[str, Any]]  # the graph: each run once, after those that it needs
+    errors: dict[str, str]  # by folder: why a run failed, or which failure kept it from starting
+    text: str  # the verdicts, or for a dry run the graph
+    report: Any = None  # what `headstart.report` returns
+
+    def __fspath__(self) -> str:
+        return str(self.out)
+
+    def as_dict(self) -> dict[str, Any]:
+        report = self.report.as_dict() if self.report else {}
+        return report | {"name": self.name, "out": str(self.out), "graph": self.runs, "errors": self.errors}
+
+
+def study(
+    name_or_file: PathLike,
+    out: PathLike,
+    *,
+    seeds: int | str | Sequence[int] | None = None,
+    steps: int | float | str | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    dry_run: bool = False,
+    device: str | None = None,
+    report: bool = True,
+    progress: OnProgress | None = None,
+) -> StudyResult:
+    """Run a bundled study or a study file into the folder `out`, and report on it.
+
+    Called again on the same folder, it does only what is missing. A run that fails stops only those that need it, and
+    is listed in the result's `errors`.
+    """
+    # These need torch, which listing and copying studies should not wait for.
+    from headstart.studies.chain import with_chain_end_scores
+    from headstart.studies.execute import execute
+    from headstart.studies.outline import describe, outline
+    from headstart.studies.plan import make_plan
+
+    if jobs is not None and jobs < 1:
+        raise UsageError("--jobs must be at least 1.")
+    path, out = find_study(name_or_file), Path(out).expanduser()
+    asked = None if steps is None else validate({"steps": steps, "warmup_steps": 0}).steps
+    content = read_study(path, seeds)
+    device = device or str(content.settings.get("device", "auto"))
+    content = content.model_copy(update={"settings": {k: v for k, v in content.settings.items() if k != "device"}})
+    storage.check_free_or_ours(out, STUDY_FILE, "study")
+    plan = make_plan(content, path.parent, out.absolute(), asked)
+    if dry_run:
+        runs = outline(plan)
+        return StudyResult(content.name, out, runs, {}, describe(content.name, runs))
+
+    to_do = [job for job in plan.jobs.values() if not job.is_finished()]
+    with closing(_executor(to_do, jobs, device, ray)) as executor, storage.claim_folder(out, STUDY_FILE, "study"):
+        manifest = execute(plan, to_do, executor, progress)
+        write_manifest(out, with_chain_end_scores(plan, manifest, _mean_score))
+        errors = {run.folder: run.error for run in manifest.runs if run.error}
+        verdicts = _report(out, bool(errors)) if report else None
+    return StudyResult(content.name, out, outline(plan), errors, verdicts.text if verdicts else "", verdicts)
+
+
+def bundled_studies() -> dict[str, str]:
+    """What each bundled study is about, by name."""
+    return {name: read_study(path).description for name, path in bundled_files().items()}
+
+
+def copy_study(name: str, out: PathLike | None = None) -> Path:
+    """Copy a bundled study to a new file for editing: by default NAME.toml, in the current folder."""
+    source, path = find_study(name), Path(out or ".").expanduser()
+    path = path / source.name if path.is_dir() else path
+    try:
+        with path.open("xb") as file:
+            file.write(source.read_bytes())
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+    return path
+
+
+def _executor(to_do: "Sequence[Job]", jobs: int | None, device: str, ray: str | None) -> "Executor":
+    from headstart.studies.cluster import RayExecutor
+    from headstart.studies.local import LocalExecutor
+
+    return LocalExecutor(to_do, jobs, device) if ray is None else RayExecutor(to_do, jobs, device, ray)
+
+
+def _mean_score(agent: Path, task: Task, episodes: int, seed: int) -> float:
+    from headstart.api.agents import evaluate
+
+    return evaluate(agent, task.env, env_args=task.env_args, episodes=episodes, seed=seed, device="cpu").mean
+
+
+def _report(out: Path, some_failed: bool) -> Any:
+    from headstart.api.reports import report
+
+    try:
+        return report([out])
+    except HeadstartError as error:
+        if not some_failed:
+            raise
+        logging.getLogger("headstart").warning(f"There is no report: {error}")  # the failures are the news
+        return None

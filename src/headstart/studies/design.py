@@ -1,0 +1,163 @@
+"""What a study compares: for each label, the runs on its targets or along its chain."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from headstart.envs import maze_family
+from headstart.envs.task import Task, find_spec, open_task
+from headstart.errors import UsageError
+from headstart.methods.parts.distil import is_one_student
+from headstart.methods.registry import Method, find_method
+from headstart.networks.agent import AGENT_FILE, Agent
+from headstart.settings.schema import validate
+from headstart.studies.drafts import Draft, Drafter, Source, Supplied, Values, about
+from headstart.studies.manifest import BASELINE, Budget
+from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of the comparison, to be run once for each seed."""
+
+    label: str
+    draft: Draft
+    chain_position: int | None = None
+    played_last_by: Draft | None = None  # the run whose agent stands for this task when the chain has ended
+
+
+@dataclass(frozen=True)
+class _Target:
+    entry: TargetEntry
+    task: Task
+    name: str
+
+
+class Design:
+    def __init__(self, study: StudyFile, beside: Path, budget: Budget) -> None:
+        """Relative paths in the study start from the folder `beside`."""
+        self.study, self.budget, self._beside = study, budget, beside
+        self._method_names = {label: variant.method or label for label, variant in study.compared.items()}
+        self.methods = {label: self._find_method(label) for label in study.compared}
+        self._supplied: dict[Path, Supplied] = {}
+        self._tasks: dict[str, Task] = {}
+        self.drafter = Drafter(study, budget, any(map(self._practises, study.compared)))
+        targets = [self._open_target(entry) for entry in study.tasks]
+        _check_distinct([target.name for target in targets], "Give each a name of its own, or drop one")
+        if study.chain:
+            self.entries = [entry for label in study.compared for entry in self._along_chain(label, targets)]
+        else:
+            self.entries = [entry for target in targets for entry in self._on_target(target)]
+
+    @property
+    def env_ids(self) -> set[str]:
+        """Of every env that some run may make."""
+        supplied = [column.spec.tasks for each in self._supplied.values() for column in each.agent.network.all_columns]
+        return {task.env for tasks in (self._tasks.values(), *supplied) for task in tasks if not task.from_factory}
+
+    def _on_target(self, target: _Target) -> Iterator[Entry]:
+        baseline = self._train(BASELINE, target, ())
+        for label, variant in self.study.compared.items():
+            method = self.methods[label]
+            common = self.study.sources if target.entry.sources is None else target.entry.sources
+            usable = {"none": (), "one": common[:1]}.get(method.sources, common)
+            entries = usable if variant.sources is None else variant.sources
+            _check_source_count(label, method, len(entries), self._settings(label, target))
+            sources = [self._source(entry, baseline) for entry in entries]
+            _check_distinct([source.agent.name for source in sources], "List each source once", sources)
+            if method.distils and not is_one_student([source.agent for source in sources]):
+                sources = [self._student(label, target, sources)]
+            yield Entry(label, self._train(label, target, sources))
+
+    def _along_chain(self, label: str, targets: Sequence[_Target]) -> list[Entry]:
+        method = self.methods[label]
+        if method.sources == "none":
+            return [Entry(label, self._train(label, target, ()), position) for position, target in enumerate(targets)]
+        drafts = [self._train(BASELINE, targets[0], ())]
+        for target in targets[1:]:
+            source = self._student(label, target, _teachers(drafts[-1])) if method.distils else drafts[-1]
+            drafts.append(self._train(label, target, [source]))
+        last = self._student(label, targets[-1], _teachers(drafts[-1])) if method.name == "nested" else drafts[-1]
+        # A progressive network keeps each task's column frozen, so that task's own agent still stands for it.
+        return [
+            Entry(label, draft, position, draft if method.name == "progressive" else last)
+            for position, draft in enumerate(drafts)
+        ]
+
+    def _train(self, label: str, target: _Target, sources: Sequence[Source]) -> Draft:
+        with about(f"{label} on {target.name}"):
+            settings = self._settings(label, target)
+            return self.drafter.target(target.task, target.name, self._method_names[label], settings, sources)
+
+    def _student(self, label: str, target: _Target, teachers: Sequence[Source]) -> Draft:
+        with about(f"The student for {label} on {target.name}"):
+            return self.drafter.student(teachers, target.task, self._method_names[label], self._settings(label, target))
+
+    def _settings(self, label: str, target: _Target) -> Values:
+        return self.study.settings | target.entry.settings | self.study.compared[label].settings
+
+    def _source(self, entry: SourceEntry, baseline: Draft) -> Source:
+        path = self._located(entry.agent or entry.env or "")
+        if entry.agent or path.suffix in (".safetensors", ".zip") or (path / AGENT_FILE).exists():
+            if path not in self._supplied:
+                agent = Agent.load(path)
+                self._supplied[path] = Supplied(path, agent, agent.digest())
+            return self._supplied[path]
+        assert entry.env
+        with about(f"The source {entry.env!r} is no agent's folder, and as a task"):
+            task = self._open_task(entry.env, entry.env_args, entry.settings)
+        return self.drafter.expert(task, entry.settings, entry.steps or self.study.source_steps, baseline)
+
+    def _open_target(self, entry: TargetEntry) -> _Target:
+        env_args = self.study.env_args | entry.env_args
+        task = self._open_task(entry.env, env_args, entry.settings)
+        return _Target(entry, task, entry.name or task.model_copy(update={"env_args": env_args}).name)
+
+    def _open_task(self, env: str, env_args: Values, settings: Values) -> Task:
+        layout = validate({"image_layout": (self.study.settings | dict(settings)).get("image_layout", "auto")})
+        if "file" in env_args and find_spec(env).entry_point == maze_family.ENTRY_POINT:
+            env_args = {**env_args, "file": self._located(str(env_args["file"]))}
+        if (key := repr((env, env_args, layout.image_layout))) not in self._tasks:
+            self._tasks[key] = open_task(env, env_args, layout.image_layout)
+        return self._tasks[key]
+
+    def _located(self, path: str) -> Path:
+        """Beside the study file, or else from the current folder."""
+        given = Path(path).expanduser()
+        return (self._beside / given if (self._beside / given).exists() else given).absolute()
+
+    def _find_method(self, label: str) -> Method:
+        variant = self.study.variants.get(label)
+        try:
+            return find_method(self._method_names[label])
+        except UsageError:
+            if variant and not variant.method:
+                raise UsageError(f'The variant {label!r} needs a method, such as method = "dqn".') from None
+            raise
+
+    def _practises(self, label: str) -> bool:
+        defaults = self.methods[label].defaults
+        values = {**({} if callable(defaults) else defaults), **self.study.compared[label].settings}
+        return values.get("practice") not in (None, "none")
+
+
+def _teachers(last: Draft) -> list[Source]:
+    """Of the next student in a chain. A nested agent holds the last student; any other needs it alongside."""
+    return [last] if last.method == "nested" else [*last.sources, last]
+
+
+def _check_source_count(label: str, method: Method, count: int, settings: Values) -> None:
+    if method.sources == "none" and count:
+        raise UsageError(f"{label}: the method {method.name} takes no sources. Drop the variant's sources.")
+    if method.sources == "one" and count > 1:
+        raise UsageError(f"{label}: the method {method.name} takes exactly one source, not {count}. Name one.")
+    needs_one = method.sources in ("one", "some") or (method.name == "progressive" and "random_columns" not in settings)
+    if needs_one and not count:
+        raise UsageError(f'{label} needs a source. List tasks or agents in the study: sources = ["...", "..."].')
+
+
+def _check_distinct(names: Sequence[str], fix: str, sources: Sequence[Source] = ()) -> None:
+    keys = [source.key for source in sources] or names
+    for index, name in enumerate(names):
+        if keys[index] in keys[:index]:
+            raise UsageError(f"The study lists {name} twice. {fix}.")

@@ -1,0 +1,205 @@
+"""The runs of a study before they get seeds: each with its settings, what it starts from, and its identity."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from headstart import storage
+from headstart.envs.task import Task
+from headstart.errors import UsageError
+from headstart.methods.configure import DISTILL, Request, student_settings, task_settings
+from headstart.methods.parts.distil import lessons
+from headstart.methods.registry import find_method
+from headstart.networks.agent import Agent
+from headstart.settings.presets import PRACTICE_PAPER_ATARI
+from headstart.settings.schema import MACHINE_SETTINGS, Settings
+from headstart.studies.budget import shortened
+from headstart.studies.manifest import BASELINE, Budget, Role
+from headstart.studies.rehearsal import Rehearsal, rehearse
+from headstart.studies.study_file import StudyFile
+
+Values = Mapping[str, Any]
+
+# Settings that a shared run does not depend on. Any other is taken to matter, so a new setting is safe by default.
+_ONLY_FOR_RL = (
+    r"steps|schedule_steps|max_episodes|stop_score|warmup_steps|target_sync_steps|double_q|learning_rate|epsilon_.*"
+    r"|practice|iteration.*|lock_practised|kickstart_.*|copy|laterals|random_columns"
+)
+_NOT_FOR_PRACTICE = re.compile(rf"{_ONLY_FOR_RL}|eval_.*|test_episodes|distill_.*|temperature|feature_weight")
+_NOT_FOR_STUDENT = re.compile(rf"{_ONLY_FOR_RL}|practice_.*|freeze|replay_size|gamma|n_step|dueling")
+
+
+@dataclass(frozen=True)
+class Supplied:
+    """One of the user's own agents."""
+
+    path: Path
+    agent: Agent
+    key: str
+
+
+@dataclass(frozen=True)
+class Draft:
+    role: Role
+    task_name: str
+    request: Request  # with no folder, seed or sources yet
+    stated: Values  # the settings that the study gives, as opposed to those that follow from a release's defaults
+    key: str  # equal for the same work, in this release and in later ones
+    sources: "tuple[Draft | Supplied, ...]"
+    rehearsal: Rehearsal
+    practice: "Draft | None" = None
+    shared: bool = False  # one run for all seeds
+
+    @property
+    def agent(self) -> Agent:
+        return self.rehearsal.agent
+
+    @property
+    def method(self) -> str:
+        return self.request.method or DISTILL.name
+
+
+Source = Draft | Supplied
+
+
+class Drafter:
+    def __init__(self, study: StudyFile, budget: Budget, uses_practice: bool) -> None:
+        self.scaled_down = False
+        self._study, self._budget = study, budget
+        self._follows_practice_paper = uses_practice and study.preset == "paper"
+        self._rehearsals: dict[str, Rehearsal] = {}
+
+    def target(self, task: Task, name: str, method: str, settings: Values, sources: Sequence[Source] = ()) -> Draft:
+        draft = self._training("target", task, name, method, settings, sources, self._budget.steps, self._budget.asked)
+        return self._with_practice_apart(draft, task)
+
+    def expert(self, task: Task, settings: Values, own_steps: int | None, target: Draft) -> Draft:
+        """It has the target's budget, or else steps of its own, which shrink as the target's do."""
+        steps, asked = own_steps or self._budget.steps, self._budget.asked
+        base = {name: value for name, value in self._study.settings.items() if name != "stop_score"}
+        if own_steps and asked:
+            full = self._full(target.agent.task, BASELINE, target.stated, ()).steps
+            asked = max(1, own_steps * asked // full) if asked < full else None
+        with about(f"The expert of {task.name}"):
+            draft = self._training("expert", task, task.name, BASELINE, base | dict(settings), (), steps, asked)
+        # `asked` may follow from the preset's steps, which the identity must not.
+        key = _key(self._identity(task, BASELINE, draft.stated, ()), self._asked_of_file(), "expert")
+        return replace(draft, key=key, shared=self._study.share_sources)
+
+    def student(self, teachers: Sequence[Source], task: Task, method: str, settings: Values) -> Draft:
+        """The student that `method` would distil by itself on the way to `task`."""
+        asked, agents = self._budget.asked, [teacher.agent for teacher in teachers]
+        stated = _with_steps(settings, self._budget.steps)
+        pupil = self._full(task, method, stated, agents)
+        stated = {name: pupil.as_dict()[name] for name in stated if not _NOT_FOR_STUDENT.fullmatch(name)}
+        if asked and asked > pupil.steps:
+            pupil = self._full(task, method, _with_steps(settings, asked), agents)
+        tasks, given = [lesson.task for lesson in lessons(agents)], stated | {"distill_steps": pupil.distill_steps}
+        if asked and asked < pupil.steps:
+            full = student_settings(tasks, self._study.preset, given)
+            given |= shortened(full, tasks[0], full.steps * asked // pupil.steps) | {"warmup_steps": 0}
+            given["distill_steps"] = given["steps"]
+        length = None if "distill_steps" in stated else (task.kind, self._budget.steps)
+        key = _key(self._identity(None, DISTILL.name, stated, teachers), length, self._asked_of_file())
+        request = Request(Path(), preset=self._study.preset, settings=given)
+        name = " + ".join(task.name for task in tasks)
+        return replace(self._draft("student", name, request, stated, key, teachers), shared=self._study.share_sources)
+
+    def _training(
+        self,
+        role: Role,
+        task: Task,
+        name: str,
+        method: str,
+        settings: Values,
+        sources: Sequence[Source],
+        steps: int | None,
+        asked: int | None,
+    ) -> Draft:
+        stated = _with_steps(settings, steps)
+        full = self._full(task, method, stated, [source.agent for source in sources])
+        stated = {setting: full.as_dict()[setting] for setting in stated}
+        given = self._base(task) | stated
+        if asked and asked < full.steps:
+            self.scaled_down = True
+            given |= shortened(full, task, asked)
+        elif asked:
+            given["steps"] = asked
+        request = Request(Path(), task.env, task.env_args, method, self._study.preset, settings=given)
+        key = _key(self._identity(task, method, stated, sources), asked)
+        return self._draft(role, name, request, stated, key, sources)
+
+    def _with_practice_apart(self, draft: Draft, task: Task) -> Draft:
+        """Make the first practice a run of its own, which other methods can start from too."""
+        settings = draft.rehearsal.settings.as_dict()
+        if settings["practice"] == "none" or find_method(draft.method).recipe is not find_method(BASELINE).recipe:
+            return draft
+        stated = _for_practice(draft.stated)
+        key = _key(self._identity(task, "practice", stated, ()), self._budget.steps, self._budget.asked, "practice")
+        given = {name: value for name, value in draft.request.settings.items() if name != "practice"}
+        request = replace(draft.request, method="practice", settings=given, practice_only=True)
+        practice = self._draft("practice", draft.task_name, request, stated, key, ())
+        if _for_practice(practice.rehearsal.settings.as_dict()) != _for_practice(settings):
+            return draft
+        # A seed's own practice gives the same result apart as within the run, so it is no part of the identity.
+        shared = self._study.share_practice
+        key = _key(draft.key, "shared practice") if shared else draft.key
+        return replace(draft, key=key, practice=replace(practice, shared=shared))
+
+    def _draft(
+        self, role: Role, name: str, request: Request, stated: Values, key: str, sources: Sequence[Source]
+    ) -> Draft:
+        if key not in self._rehearsals:
+            self._rehearsals[key] = rehearse(replace(request, sources=[source.agent for source in sources]))
+            self._rehearsals[key].agent.name = f"the {'student' if role == 'student' else 'agent'} of {name}"
+        return Draft(role, name, request, stated, key, tuple(sources), self._rehearsals[key])
+
+    def _full(self, task: Task, method: str, stated: Values, sources: Sequence[Agent]) -> Settings:
+        """The settings at the study's own budget."""
+        found = find_method(method)
+        return task_settings(task, self._study.preset, self._base(task) | dict(stated), found.defaults_for(sources))
+
+    def _base(self, task: Task) -> dict[str, Any]:
+        """What the practice paper gives its own methods, everything beside them gets too."""
+        return dict(PRACTICE_PAPER_ATARI) if self._follows_practice_paper and task.kind == "atari" else {}
+
+    def _asked_of_file(self) -> tuple[int | None, int] | None:
+        return (self._budget.steps, self._budget.asked) if self._budget.asked else None
+
+    def _identity(self, task: Task | None, method: str, stated: Values, sources: Sequence[Source]) -> Values:
+        return {
+            "task": task and (task.env, task.env_args, bool(self._base(task))),
+            "method": method,
+            "preset": self._study.preset,
+            "settings": {name: value for name, value in stated.items() if name not in MACHINE_SETTINGS},
+            "sources": [(source.key, isinstance(source, Draft) and source.shared) for source in sources],
+        }
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Say which part of a study some bad input belongs to."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{subject}: {error}") from None
+
+
+def _with_steps(settings: Values, steps: int | None) -> dict[str, Any]:
+    return {**settings, "steps": steps} if steps else dict(settings)
+
+
+def _for_practice(settings: Values) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in settings.items()
+        if not (_NOT_FOR_PRACTICE.fullmatch(name) or name in MACHINE_SETTINGS)
+    }
+
+
+def _key(*parts: object) -> str:
+    return storage.digest(json.dumps(parts, sort_keys=True), {})

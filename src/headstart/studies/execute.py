@@ -1,0 +1,78 @@
+"""Carrying out a plan in its folder."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from types import FrameType
+
+from headstart.errors import Stopped
+from headstart.studies.job import Job
+from headstart.studies.manifest import Manifest, is_study, read_manifest, write_manifest
+from headstart.studies.plan import Plan
+from headstart.studies.schedule import Executor, Schedule
+from headstart.training.progress import OnProgress
+
+logger = logging.getLogger("headstart")
+
+
+def execute(plan: Plan, jobs: Sequence[Job], executor: Executor, on_progress: OnProgress | None) -> Manifest:
+    """Do `jobs`, the plan's unfinished ones, keeping study.json up to date. The caller holds the folder."""
+    manifest = plan.manifest
+    _announce(plan, jobs)
+    write_manifest(plan.out, manifest)
+
+    def record(errors: Mapping[str, str]) -> None:
+        nonlocal manifest
+        runs = tuple(run.model_copy(update={"error": errors.get(run.folder)}) for run in manifest.runs)
+        write_manifest(plan.out, manifest := manifest.model_copy(update={"runs": runs}))
+
+    schedule = Schedule(jobs, executor, record, on_progress)
+    with _terminating_like_ctrl_c(), closing(executor):
+        try:
+            schedule.run()
+        except KeyboardInterrupt as interrupt:
+            logger.warning("Stopping: the runs in progress are saving themselves.")
+            with suppress(KeyboardInterrupt):
+                executor.close()
+            finished = len(plan.jobs) - len(jobs) + schedule.finished
+            raise Stopped(
+                f"Stopped with {finished} of {len(plan.jobs)} runs finished, and saved in {plan.out}. "
+                "To continue, run the same command again.",
+                signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT,
+            ) from None
+    return manifest
+
+
+def _announce(plan: Plan, jobs: Sequence[Job]) -> None:
+    logger.info(f"{plan.manifest.name}: {len(plan.jobs)} runs, {len(jobs)} of them still to do.")
+    if steps := next((job.extend_to for job in jobs if job.extend_to), None):
+        logger.info(f"Extending the targets to {steps:,} steps. Their schedules keep the lengths that they began with.")
+    earlier = {run.folder for run in read_manifest(plan.out).runs} if is_study(plan.out) else set()
+    if left := sum((plan.out / folder).exists() for folder in earlier - plan.jobs.keys()):
+        logger.warning(
+            f"{left} earlier runs in {plan.out} have other settings, seeds or steps. They stay where they are, and "
+            "the report leaves them out."
+        )
+
+
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+@contextmanager
+def _terminating_like_ctrl_c() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_IGN)  # a scheduler may send it again while the runs are saving
+        raise _Terminated
+
+    earlier = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

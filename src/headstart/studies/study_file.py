@@ -1,0 +1,186 @@
+"""A study file: what it may say, and reading it."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StrictBool, ValidationError, field_validator, model_validator
+
+from headstart import storage
+from headstart.errors import UsageError, unknown
+from headstart.settings.schema import SETTING_NAMES, Count, PositiveCount
+from headstart.settings.values import as_count, parse_value
+from headstart.studies.manifest import BASELINE
+
+MOST_SEEDS = 1_000
+MOST_TASKS = 100  # in any one list
+MOST_METHODS = 100
+MOST_RUNS = 20_000
+
+
+class _Table(storage.Frozen):
+    @model_validator(mode="before")
+    @classmethod
+    def _has_known_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                if key in SETTING_NAMES and key not in ("seed", "steps"):
+                    raise ValueError(f"{key} is a setting, so it goes in a table called settings")
+                raise unknown("key", key, cls.model_fields)
+        return table
+
+
+def _settings(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    for name in table:
+        if name == "seed" or name in StudyFile.model_fields:
+            key = "seeds" if name == "seed" else name
+            raise ValueError(f"{key} belongs to the whole study. Put it at the top of the file, above any [table]")
+        if name not in SETTING_NAMES:
+            raise unknown("setting", name, SETTING_NAMES)
+    # TOML has no null, so "none" is read as it is on the command line.
+    return {name: parse_value(value) if isinstance(value, str) else value for name, value in table.items()}
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+def _as_table(value: Any) -> Any:
+    return {"env": value.strip()} if isinstance(value, str) else value
+
+
+def _seeds(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value
+    count = as_count(value)
+    if not isinstance(count, int | float) or not 1 <= count <= MOST_SEEDS or count % 1:
+        raise ValueError(f"it should be a count from 1 to {MOST_SEEDS:,}, or a list of seeds, not {value!r}")
+    return tuple(range(int(count)))
+
+
+Values = Annotated[dict[str, Any], BeforeValidator(_settings)]
+
+
+class SourceEntry(_Table):
+    """A task to train an expert on, or an agent that exists."""
+
+    env: str | None = None
+    agent: str | None = None
+    env_args: dict[str, Any] = Field(default_factory=dict)
+    steps: PositiveCount | None = None
+    settings: Values = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        if not (self.env or self.agent) or (self.agent and self.model_fields_set != {"agent"}):
+            raise ValueError("give either env, to train an expert, or agent alone, the path of one that exists")
+        return self
+
+
+Sources = Annotated[
+    tuple[Annotated[SourceEntry, BeforeValidator(_as_table)], ...],
+    Field(max_length=MOST_TASKS),
+    BeforeValidator(_listed),
+]
+
+
+class TargetEntry(_Table):
+    env: str
+    name: str | None = None
+    env_args: dict[str, Any] = Field(default_factory=dict)
+    sources: Sources | None = None
+    settings: Values = Field(default_factory=dict)
+
+
+Targets = Annotated[
+    tuple[Annotated[TargetEntry, BeforeValidator(_as_table)], ...],
+    Field(max_length=MOST_TASKS),
+    BeforeValidator(_listed),
+]
+
+
+class Variant(_Table):
+    method: str | None = None  # by default, the variant's name
+    sources: Sources | None = None
+    settings: Values = Field(default_factory=dict)
+
+
+class StudyFile(_Table):
+    """docs/studies.md says what each key means."""
+
+    name: str
+    description: str = ""
+    target: Targets = ()
+    targets: Targets = ()
+    chain: Targets = ()
+    env_args: dict[str, Any] = Field(default_factory=dict)
+    sources: Sources = ()
+    methods: Annotated[tuple[str, ...], Field(max_length=MOST_METHODS), BeforeValidator(_listed)] = ()
+    variants: Annotated[dict[str, Variant], Field(max_length=MOST_METHODS)] = Field(default_factory=dict)
+    seeds: Annotated[tuple[Count, ...], Field(min_length=1, max_length=MOST_SEEDS), BeforeValidator(_seeds)] = tuple(
+        range(5)
+    )
+    steps: PositiveCount | None = None
+    source_steps: PositiveCount | None = None
+    preset: str = "fast"
+    share_sources: StrictBool = False
+    share_practice: StrictBool = False
+    settings: Values = Field(default_factory=dict)
+
+    @property
+    def tasks(self) -> tuple[TargetEntry, ...]:
+        return self.target or self.targets or self.chain
+
+    @property
+    def compared(self) -> dict[str, Variant]:
+        """Everything that the study compares, by label, the baseline first."""
+        return {label: Variant() for label in (BASELINE, *self.methods)} | self.variants
+
+    @field_validator("seeds")
+    @classmethod
+    def _are_distinct(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed is listed twice")
+        return seeds
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if sum(map(bool, (self.target, self.targets, self.chain))) != 1:
+            raise ValueError('Give exactly one of target, targets and chain, such as target = "CartPole-v1"')
+        if len(self.chain) == 1:
+            raise ValueError("A chain needs two tasks or more")
+        has_sources = self.sources or any(each.sources for each in (*self.tasks, *self.variants.values()))
+        if self.chain and (has_sources or self.share_sources):
+            raise ValueError("Along a chain, each task's sources are the tasks before it. Drop sources, or the chain")
+        if self.compared[BASELINE].method not in (None, BASELINE):
+            raise ValueError(f"The name {BASELINE} is the baseline's. Give that variant another")
+        for name in ("freeze", "practice"):
+            if any(name in each.settings for each in (self, *self.tasks)):
+                raise ValueError(f"The setting {name} would change the baseline too. Give it to a variant")
+        check_run_count(len(self.tasks) * len(self.compared) * len(self.seeds))
+        return self
+
+
+def check_run_count(count: int) -> None:
+    if count > MOST_RUNS:
+        raise UsageError(f"This study has {count:,} runs or more, and the limit is {MOST_RUNS:,}. Split it in parts.")
+
+
+def read_study(path: Path, seeds: object = None) -> StudyFile:
+    """`seeds`, if given, replaces the file's."""
+    try:
+        table = {"name": path.stem} | tomllib.loads(storage.read_text(path))
+        return StudyFile.model_validate(table if seeds is None else table | {"seeds": seeds})
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = "".join(f" (entry {part + 1})" if isinstance(part, int) else f".{part}" for part in problem["loc"])
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        reason = reason.replace("Tuple", "it").replace("tuple", "list").replace(" after validation", "")
+        where = (
+            "--seeds" if seeds is not None and place.startswith(".seeds") else f"{path}{place.replace('.', ', ', 1)}"
+        )
+        raise UsageError(f"{where}: {reason}{'' if reason[-1] in '.?' else '.'}") from None
