@@ -1,6 +1,7 @@
 """Where the work runs, and in what precision. All that is specific to CUDA is in this file."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,20 @@ class Compute:
         else:
             native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         return torch.bfloat16 if native and network.tasks[0].frames.is_image else torch.float32
+
+    @contextmanager
+    def in_use(self, threads: int) -> Iterator[None]:
+        """Set torch up for a run that can be repeated bit for bit, and put it back afterwards."""
+        earlier_threads = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        try:
+            with (
+                torch.backends.cudnn.flags(enabled=True, deterministic=True),
+                torch.cuda.device(self.device.index if self.device.type == "cuda" else -1),
+            ):
+                yield
+        finally:
+            torch.set_num_threads(earlier_threads)
 
     def replay_device(self, size: int) -> torch.device:
         """The training device, if `size` bytes fit on it."""

@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from types import FrameType
 
-import torch
-
 from headstart import storage
 from headstart.errors import RunError, Stopped, UsageError
 from headstart.learning.learner import Learner
@@ -56,7 +54,7 @@ class Runner:
 
     def run_to_end(self) -> Summary:
         run = self.run
-        with closing(run), _torch_threads(self._threads()):
+        with closing(run), run.compute.in_use(self._threads()):
             marks = self._resume()
             run.tick = self._tick
             try:
@@ -204,13 +202,3 @@ class Runner:
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
-
-
-@contextmanager
-def _torch_threads(count: int) -> Iterator[None]:
-    earlier = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(earlier)

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+
+import headstart
+from headstart.learning.device import Compute
+from headstart.learning.policies import Player, epsilon_greedy
+from probes import TINY_MLP, assert_twins, rows, saved_state, weights
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+ON_GPU = TINY_MLP | {"device": "cuda"}
+PONG = {"steps": 800, "eval_episodes": 0, "device": "cuda", "num_envs": 8}
+
+
+@pytest.fixture(scope="module")
+def pong(tmp_path_factory):
+    return headstart.train("PongNoFrameskip-v4", tmp_path_factory.mktemp("pong"), **PONG)
+
+
+@pytest.mark.parametrize("extra", [{}, {"prioritized": True, "dueling": True}, {"optimizer": "rmsprop"}])
+def test_graphs_change_nothing_while_rates_and_draws_vary(tmp_path, extra):
+    for graphs in (True, False):
+        headstart.train("CartPole-v1", tmp_path / str(graphs), steps=1500, cuda_graphs=graphs, **ON_GPU, **extra)
+    assert_twins(tmp_path / "True", tmp_path / "False")
+
+
+def test_a_gpu_learns_what_a_cpu_learns(tmp_path):
+    for device in ("cpu", "cuda"):
+        headstart.train("CartPole-v1", tmp_path / device, steps=400, **TINY_MLP | {"device": device})
+    for name, on_cpu in weights(tmp_path / "cpu").items():
+        np.testing.assert_allclose(weights(tmp_path / "cuda")[name], on_cpu, atol=2e-3)
+
+
+def test_the_maze_is_solved(tmp_path):
+    assert headstart.train("headstart/Maze8-v0", tmp_path, device="cuda").score == 17
+
+
+def test_a_graph_does_not_freeze_exploration_or_its_input(pong):
+    network = headstart.load(pong).network.cuda()
+    player, rng = Player(network, Compute(torch.device("cuda"), cuda_graphs=True)), np.random.default_rng(0)
+    stacks = rng.integers(256, size=(1, 4, 84, 84, 1), dtype=np.uint8)
+    assert {int(epsilon_greedy(player, stacks, 6, 0.9, rng)[0][0]) for _ in range(1000)} == set(range(6))
+    assert not np.array_equal(player(stacks), player(stacks // 2))
+
+
+def test_an_agent_saved_on_a_gpu_gives_the_same_values_on_a_cpu(pong):
+    agent = headstart.load(pong)
+    observation, _ = agent.make_env().reset(seed=0)
+    on_gpu = Player(headstart.load(pong).network.cuda(), Compute(torch.device("cuda")))
+    np.testing.assert_allclose(agent.q_values(observation), on_gpu(observation[None, ..., None])[0], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "method", ["dqn", "practice", "iterative-practice", "finetune", "actor-mimic", "progressive", "nested", "kickstart"]
+)
+def test_every_method_resumes_exactly_on_atari(tmp_path, pong, method):
+    sources = [] if method in ("dqn", "practice", "iterative-practice") else [pong]
+    straight = headstart.train("ALE/Breakout-v5", tmp_path / "straight", method=method, sources=sources, **PONG)
+    settings = headstart.load(straight).origin.settings
+    for steps in (403, 800):
+        given = settings | {"steps": steps, "device": "cuda"}
+        headstart.train("ALE/Breakout-v5", tmp_path / "split", method=method, sources=sources, settings=given)
+    assert_twins(straight, tmp_path / "split")
+
+
+def test_a_run_moves_between_devices(tmp_path):
+    for steps, device in ((300, "cuda"), (600, "cpu"), (900, "cuda")):
+        result = headstart.train("CartPole-v1", tmp_path, steps=steps, **TINY_MLP | {"device": device})
+    assert (result.resumed_from, result.steps) == (600, 900)
+    assert saved_state(tmp_path)["training"]["loop"]["learner"]["optimizer"]["count"] == result.updates
+    assert [row["step"] for row in rows(tmp_path)] == sorted({row["step"] for row in rows(tmp_path)})
+
+
+def test_replay_that_does_not_fit_on_the_card_stays_on_the_host(tmp_path, monkeypatch):
+    headstart.train("CartPole-v1", tmp_path / "card", steps=400, prioritized=True, **ON_GPU)
+    monkeypatch.setattr("headstart.learning.device.SHARE_OF_CARD_FOR_REPLAY", 0)
+    headstart.train("CartPole-v1", tmp_path / "host", steps=400, prioritized=True, **ON_GPU)
+    for name, on_card in weights(tmp_path / "card").items():
+        np.testing.assert_allclose(weights(tmp_path / "host")[name], on_card, atol=2e-3)
