@@ -1,10 +1,12 @@
 """`load` and `evaluate`."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
+from headstart.api.outputs import replacing
 from headstart.envs.games import Games
 from headstart.envs.task import EnvLike, Task, open_task
 from headstart.errors import UsageError
@@ -17,8 +19,10 @@ from headstart.networks.agent import Agent
 from headstart.networks.transfer import check_can_see, for_task
 from headstart.seeding import derive_seed
 from headstart.settings.schema import Settings, validate
+from headstart.storage import PathLike
 from headstart.training import evaluation
 from headstart.training.progress import OnProgress, Progress
+from headstart.training.video import ENCODINGS, SIGNATURE, FilmedGames, filmed_lane
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Evaluation:
     cut_short: int  # how many games were stopped at `max_episode_steps` or at Atari's cap on frames
     max_episode_steps: int
     epsilon: float
+    video: str | None = None  # the file that shows the first game
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -67,9 +72,13 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     device: str = "auto",
+    video: PathLike | None = None,
     progress: OnProgress | None = None,
 ) -> Evaluation:
-    """Play whole games: greedily, except on Atari, where epsilon is 0.001 (0.05 for the `paper` preset)."""
+    """Play whole games: greedily, except on Atari, where epsilon is 0.001 (0.05 for the `paper` preset).
+
+    `video` is an .mp4 or .gif file for the first game. The scores are the same with it as without.
+    """
     given = validate({"eval_episodes": episodes, "seed": seed})
     if not given.eval_episodes:
         raise UsageError("--episodes must be at least 1.")
@@ -85,7 +94,12 @@ def evaluate(
         if progress:
             progress(Progress("evaluation", done, protocol.episodes, "games"))
 
-    with closing(Games(task, lanes, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow)) as games:
+    games = FilmedGames(task, lanes, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow)
+    file = None if video is None else Path(video).expanduser()
+    with ExitStack() as filming, closing(games):
+        if file:
+            partial = filming.enter_context(replacing(file, list(ENCODINGS), SIGNATURE))
+            games.film_with(filming.enter_context(filmed_lane(task, partial, file.suffix.lower())))
         played = evaluation.play(games, player, protocol, derive_seed(given.seed, "evaluate"), tick)
     return Evaluation(
         env=task.name,
@@ -95,6 +109,7 @@ def evaluate(
         cut_short=sum(game.cut_short for game in played),
         max_episode_steps=cap,
         epsilon=protocol.epsilon,
+        video=str(file) if file else None,
     )
 
 

@@ -73,6 +73,7 @@ def evaluate(
     env_args: options.EnvArg = None,
     episodes: Annotated[int, Option(help="Games to play.")] = 10,
     seed: int = 0,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Film the first game, as .mp4 or .gif.")] = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
@@ -85,12 +86,15 @@ def evaluate(
             episodes=episodes,
             seed=seed,
             device=device or "auto",
+            video=video,
             progress=progress,
         )
     scores = result.scores
     text = f"{result.env}: mean {result.mean:,.2f} over {len(scores)} games, from {min(scores):g} to {max(scores):g}."
     if result.cut_short:
         text += f" {result.cut_short} were cut short, at a cap of {result.max_episode_steps:,} steps."
+    if result.video:
+        text += f"\nThe first game, which scored {scores[0]:g}, is in {result.video}"
     print_result(as_json, result.as_dict(), text)
 
 
