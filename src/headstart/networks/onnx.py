@@ -1,0 +1,157 @@
+"""An agent as one ONNX model, from the env's own observations to Q-values and the greedy action."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from headstart.envs.observations import FrameFormat
+from headstart.networks.agent import Agent
+from headstart.networks.inputs import PIXEL_RANGE
+
+OPSET = 18
+OUTPUTS = ("q_values", "action")
+
+
+class Input(NamedTuple):
+    """One part of the observation. A Dict or Tuple space has several."""
+
+    name: str
+    space: dict[str, Any]
+    dtype: torch.dtype
+    shape: tuple[int, ...]  # after the batch axis
+
+
+def inputs_of(agent: Agent) -> list[Input]:
+    frames, stack = agent.task.frames, agent.network.stack
+    is_bytes = frames.dtype == "uint8" and frames.bounds == (0, PIXEL_RANGE)
+    inputs = []
+    for name, space in _parts("observation", frames.space):
+        is_box = space["type"] == "Box"
+        dtype = torch.uint8 if is_bytes else torch.float32 if is_box else torch.int64
+        shape = tuple(space["shape"]) if is_box else np.shape(space["n"])
+        inputs.append(Input(name, space, dtype, (stack, *shape) if stack > 1 else shape))
+    return inputs
+
+
+def to_onnx(agent: Agent, producer: str) -> bytes:
+    inputs, task = inputs_of(agent), agent.task
+    batch = torch.export.Dim("batch")
+    with _quiet_exporter():
+        program = torch.onnx.export(
+            _Policy(agent).eval(),
+            tuple(torch.zeros(2, *each.shape, dtype=each.dtype) for each in inputs),
+            input_names=[each.name for each in inputs],
+            output_names=OUTPUTS,
+            dynamic_shapes=(tuple({0: batch} for _ in inputs),),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program
+    model = program.model_proto
+    for node in model.graph.node:
+        node.ClearField("metadata_props")  # stack traces, with the paths of this machine
+    model.producer_name, model.producer_version = producer, ""
+    metadata = {
+        "env": task.name,
+        "action_names": json.dumps(task.actions),
+        "first_action": str(task.first_action),
+        "frame_stack": str(agent.network.stack),
+        "outputs": agent.network.top.spec.outputs,
+    }
+    for key, value in metadata.items():
+        model.metadata_props.add(key=key, value=value)
+    return model.SerializeToString()
+
+
+class _Policy(nn.Module):
+    """`FrameFormat.frame` in torch, then the network."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.network = agent.network
+        self._inputs, self._task_index, self._first_action = inputs_of(agent), agent.task_index, agent.task.first_action
+        frames = agent.task.frames
+        self._pictures = _Pictures(frames, self._inputs[0].space["shape"]) if frames.is_picture else None
+
+    def forward(self, *parts: Tensor) -> tuple[Tensor, Tensor]:
+        stacks = [part if self.network.stack > 1 else part[:, None] for part in parts]
+        if self._pictures:
+            frames = self._pictures(stacks[0].float())
+        else:
+            frames = torch.cat([_flat(part, each.space) for part, each in zip(stacks, self._inputs, strict=True)], 2)
+        q_values = self.network(frames, self._task_index)
+        return q_values, q_values.argmax(1) + self._first_action
+
+
+class _Pictures(nn.Module):
+    """Stacks of pictures: channels last, stretched to 0..255, and shrunk if they are large."""
+
+    def __init__(self, frames: FrameFormat, given: list[int]) -> None:
+        super().__init__()
+        self._frames = frames
+        sides = given[1:3] if frames.layout in ("chw", "shwc") else given[:2]
+        self._shrinks = tuple(sides) != frames.shape[:2]
+        self.register_buffer("rows", _shrinking_matrix(sides[0], frames.shape[0]))
+        self.register_buffer("columns", _shrinking_matrix(sides[1], frames.shape[1]))
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        frames = self._frames
+        if frames.layout == "hw":
+            stacks = stacks[..., None]
+        elif frames.layout != "hwc":
+            stacks = stacks.movedim(2, 4).flatten(4)
+        if frames.bounds:
+            low, high = frames.bounds
+            stacks = (stacks - low) * (PIXEL_RANGE / (high - low))
+        if frames.dtype == "uint8" and frames.bounds != (0, PIXEL_RANGE):
+            stacks = stacks.round().clamp(0, PIXEL_RANGE)
+        for axis, matrix in ((3, "columns"), (2, "rows")) if self._shrinks else ():
+            stacks = (stacks.movedim(axis, -1) @ self.get_buffer(matrix)).movedim(-1, axis)
+            if frames.dtype == "uint8":  # Pillow rounds halves up, after each of its two passes
+                stacks = (stacks + 0.501).floor()
+        return stacks
+
+
+def _shrinking_matrix(side: int, shrunk: int) -> Tensor:
+    """Shrinking is linear, so what it does to the identity is its matrix."""
+    identity = Image.fromarray(np.eye(side, dtype=np.float32))
+    return torch.from_numpy(np.array(identity.resize((shrunk, side), Image.Resampling.BOX)))
+
+
+def _flat(stacks: Tensor, space: dict[str, Any]) -> Tensor:
+    """As gymnasium.spaces.flatten: discrete values become one-hot."""
+    values = stacks[..., None].flatten(2)
+    if space["type"] == "Box":
+        return values
+    ranges = zip(np.ravel(space["start"]).tolist(), np.ravel(space["n"]).tolist(), strict=True)
+    one_hots = [values[..., i, None] == torch.arange(start, start + count) for i, (start, count) in enumerate(ranges)]
+    return torch.cat(one_hots, 2).float()
+
+
+def _parts(name: str, space: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    if "parts" not in space:
+        yield name, space
+        return
+    for key, part in space["parts"] if space["type"] == "Dict" else enumerate(space["parts"]):
+        yield from _parts(f"{name}.{key}", part)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It warns of its own internals, and of packages that no agent needs."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
