@@ -57,7 +57,8 @@ class RayExecutor:
     def next_event(self, seconds: float) -> Event | None:
         if time.monotonic() - self._polled_at >= SECONDS_BETWEEN_POLLS:
             self._polled_at = time.monotonic()
-            self._news = [_progress_at_last_checkpoint(job) for job in self._running.values()]
+            events = map(_progress_at_last_checkpoint, self._running.values())
+            self._news = [event for event in events if event.share_done]
         if self._news:
             return self._news.pop()
         ready, _ = self._ray.wait(list(self._running), timeout=seconds)

@@ -11,7 +11,7 @@ from headstart.methods.parts.distil import is_one_student
 from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import AGENT_FILE, Agent
 from headstart.settings.schema import validate
-from headstart.studies.drafts import Draft, Drafter, Source, Supplied, Values, about
+from headstart.studies.drafts import Draft, Drafter, Source, Supplied, Values, about, fixed_defaults
 from headstart.studies.manifest import BASELINE, Budget
 from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry
 
@@ -136,8 +136,7 @@ class Design:
             raise
 
     def _practises(self, label: str) -> bool:
-        defaults = self.methods[label].defaults
-        values = {**({} if callable(defaults) else defaults), **self.study.compared[label].settings}
+        values = {**fixed_defaults(self.methods[label]), **self.study.compared[label].settings}
         return values.get("practice") not in (None, "none")
 
 

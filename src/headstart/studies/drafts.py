@@ -13,7 +13,7 @@ from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.methods.configure import DISTILL, Request, student_settings, task_settings
 from headstart.methods.parts.distil import lessons
-from headstart.methods.registry import find_method
+from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import Agent
 from headstart.settings.presets import PRACTICE_PAPER_ATARI
 from headstart.settings.schema import MACHINE_SETTINGS, Settings
@@ -95,7 +95,8 @@ class Drafter:
         asked, agents = self._budget.asked, [teacher.agent for teacher in teachers]
         stated = _with_steps(settings, self._budget.steps)
         pupil = self._full(task, method, stated, agents)
-        stated = {name: pupil.as_dict()[name] for name in stated if not _NOT_FOR_STUDENT.fullmatch(name)}
+        named = [*self._base(task), *fixed_defaults(find_method(method)), *stated]
+        stated = {name: pupil.as_dict()[name] for name in named if not _NOT_FOR_STUDENT.fullmatch(name)}
         if asked and asked > pupil.steps:
             pupil = self._full(task, method, _with_steps(settings, asked), agents)
         tasks, given = [lesson.task for lesson in lessons(agents)], stated | {"distill_steps": pupil.distill_steps}
@@ -187,6 +188,11 @@ def about(subject: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"{subject}: {error}") from None
+
+
+def fixed_defaults(method: Method) -> Values:
+    """Those that do not depend on its sources."""
+    return {} if callable(method.defaults) else method.defaults
 
 
 def _with_steps(settings: Values, steps: int | None) -> dict[str, Any]:

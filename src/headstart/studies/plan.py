@@ -19,6 +19,7 @@ from headstart.studies.drafts import Draft, Supplied
 from headstart.studies.job import Job
 from headstart.studies.manifest import Budget, Manifest, StudyRun, is_study, read_manifest
 from headstart.studies.study_file import StudyFile, check_run_count
+from headstart.training.folder import is_run, read_config
 
 RUNS_FOLDER = "runs"
 HASH_LENGTH = 10
@@ -85,6 +86,7 @@ class Plan:
         )
         rehearsal, extend_to = draft.rehearsal, self._extend_to if draft.role == "target" else None
         method = request.method
+        steps = read_config(request.out).settings["steps"] if is_run(request.out) else rehearsal.settings.steps
         self.jobs[folder] = Job(
             folder=folder,
             title=f"{what} {'of' if draft.role in ('expert', 'student') else 'on'} {draft.task_name}, seed {seed}",
@@ -105,7 +107,7 @@ class Plan:
             label=label,
             method=draft.method,
             seed=seed,
-            steps=0 if draft.role == "practice" else extend_to or rehearsal.settings.steps,
+            steps=0 if draft.role == "practice" else max(steps, extend_to or 0),
             needs=needs,
             supplied=tuple(str(source) for source in sources if isinstance(source, Path)),
         )

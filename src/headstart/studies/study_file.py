@@ -151,13 +151,13 @@ class StudyFile(_Table):
             raise ValueError('Give exactly one of target, targets and chain, such as target = "CartPole-v1"')
         if len(self.chain) == 1:
             raise ValueError("A chain needs two tasks or more")
-        has_sources = self.sources or any(each.sources for each in (*self.tasks, *self.variants.values()))
-        if self.chain and (has_sources or self.share_sources):
+        sources = [*(task.sources for task in self.tasks), *(variant.sources for variant in self.variants.values())]
+        if self.chain and (self.sources or self.share_sources or any(sources)):
             raise ValueError("Along a chain, each task's sources are the tasks before it. Drop sources, or the chain")
         if self.compared[BASELINE].method not in (None, BASELINE):
             raise ValueError(f"The name {BASELINE} is the baseline's. Give that variant another")
         for name in ("freeze", "practice"):
-            if any(name in each.settings for each in (self, *self.tasks)):
+            if name in self.settings or any(name in task.settings for task in self.tasks):
                 raise ValueError(f"The setting {name} would change the baseline too. Give it to a variant")
         check_run_count(len(self.tasks) * len(self.compared) * len(self.seeds))
         return self

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from headstart.errors import UsageError
 from headstart.studies.job import Event, Job, do
 
 SECONDS_TO_SAVE = 120
@@ -43,9 +44,16 @@ class Worker:
 
     def start(self, job: Job, machine: Mapping[str, Any]) -> None:
         assert self.process.stdin
+        try:
+            order = pickle.dumps(CloudpickleWrapper(lambda: (job, machine)))
+        except (pickle.PicklingError, TypeError) as error:
+            raise UsageError(
+                f"An env or method that this script registers cannot be sent to another process ({error}). "
+                "Move it to a module, and name it as module:Name."
+            ) from None
         self.job = job
         with suppress(OSError):  # if it has died, `_listen` says so
-            pickle.dump(pickle.dumps(CloudpickleWrapper(lambda: (job, machine))), self.process.stdin)
+            pickle.dump(order, self.process.stdin)
             self.process.stdin.flush()
 
     def dismiss(self) -> None:
