@@ -1,0 +1,97 @@
+"""The look of a figure, and its files. No pyplot, so a caller's backend and style stay as they are."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from headstart.reports.intervals import interquartile_margin, interquartile_mean
+from headstart.reports.output import figure_signature
+
+BASELINE_COLOUR = "#55606e"
+GUIDE_COLOUR = "#8a93a0"
+# Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a4fb5", "#8c6d31")
+WIDTH, PLOT_HEIGHT, LEGEND_ROW_HEIGHT = 5.4, 3.3, 0.2  # inches
+LEGEND_CHARACTERS = 72
+BAND_POINTS = 200
+STYLE = {
+    "text.parse_math": False,  # a user's name may hold dollar signs
+    "font.size": 9.5,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GUIDE_COLOUR,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.xmargin": 0.01,
+    "grid.color": "#eceef1",
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "legend.frameon": False,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its files, without the suffix
+    title: str
+    caption: str
+    png: bytes
+    pdf: bytes
+
+
+def picture(name: str, title: str, caption: str, draw: Callable[[Axes], None], legend: dict[str, str]) -> Picture:
+    """`legend` gives each label's colour."""
+    labels = [textwrap.fill(label, LEGEND_CHARACTERS - 8) for label in legend]
+    columns = max(1, min(4, LEGEND_CHARACTERS // (max(map(len, labels), default=0) + 6)))
+    legend_height = LEGEND_ROW_HEIGHT * -(-sum(label.count("\n") + 1 for label in labels) // columns)
+    height = PLOT_HEIGHT + legend_height
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(WIDTH, height))
+        # Fixed margins, since a layout engine would draw every figure twice more.
+        axes = figure.add_axes((0.125, 0.5 / height, 0.845, (PLOT_HEIGHT - 0.65) / height))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_formatter(FuncFormatter(_short_number))
+        draw(axes)
+        handles = [axes.plot([], [], color=colour, linewidth=2.5)[0] for colour in legend.values()]
+        figure.legend(handles, labels, loc="upper center", ncols=columns, borderaxespad=0.1, handlelength=1.2)
+        png, pdf = io.BytesIO(), io.BytesIO()
+        figure.savefig(png, format="png", dpi=170, metadata={"Software": figure_signature(name)})
+        figure.savefig(pdf, format="pdf", metadata={"Creator": figure_signature(name), "CreationDate": None})
+    return Picture(name, title, caption, png.getvalue(), pdf.getvalue())
+
+
+def band(axes: Axes, lines: Sequence[tuple[np.ndarray, np.ndarray]], colour: str) -> float:
+    """Draw the seeds' interquartile mean and its interval, and give its last value. A short line holds its end."""
+    at = np.unique(np.concatenate([x for x, _ in lines]))
+    if len(at) > BAND_POINTS:
+        at = np.linspace(at[0], at[-1], BAND_POINTS)
+    values = np.array([np.interp(at, x, y) for x, y in lines])
+    middle = interquartile_mean(values)
+    if len(lines) > 1:
+        margin = interquartile_margin([values])
+        low, high = np.maximum(middle - margin, values.min(axis=0)), np.minimum(middle + margin, values.max(axis=0))
+        axes.fill_between(at, low, high, color=colour, alpha=0.14, linewidth=0)
+    axes.plot(at, middle, color=colour, linewidth=1.7)
+    return float(middle[-1])
+
+
+def guide(axes: Axes, height: float, text: str) -> None:
+    axes.axhline(height, color=GUIDE_COLOUR, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
+    where = axes.get_yaxis_transform()
+    axes.annotate(text, (1, height), (0, -2), where, "offset points", ha="right", va="top", size=8, color="#667080")
+
+
+def _short_number(value: float, _position: int) -> str:
+    scale, suffix = (1e6, "M") if abs(value) >= 1e6 else (1e3, "k") if abs(value) >= 1e3 else (1, "")
+    return f"{round(value / scale, 9) + 0:.5g}{suffix}"

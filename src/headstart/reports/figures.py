@@ -1,0 +1,161 @@
+"""The figures: learning curves against each cost, and the plots of the two papers."""
+
+import itertools
+import re
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from headstart.reports import drawing
+from headstart.reports.curves import RECENT_GAMES
+from headstart.reports.drawing import Picture
+from headstart.reports.measures import skill
+from headstart.reports.results import TargetResult
+from headstart.reports.targets import Seed, Target
+from headstart.studies.manifest import BASELINE
+
+Line = Callable[[Seed], tuple[np.ndarray, np.ndarray]]
+COSTS: dict[str, tuple[str, Callable[[Seed], np.ndarray]]] = {
+    "steps": ("Steps", lambda seed: seed.curve.steps),
+    "episodes": ("Training episodes", lambda seed: seed.curve.episodes),
+    "seconds": ("Seconds of RL", lambda seed: seed.curve.seconds),
+    "total-samples": ("Samples, with the price of the head start", lambda seed: seed.curve.steps + seed.price.samples),
+    "total-seconds": ("Seconds, with the price of the head start", lambda s: s.curve.seconds + s.price.seconds),
+}
+
+
+def palette(targets: Sequence[Target]) -> dict[str, str]:
+    """A method keeps its colour on every target."""
+    labels = dict.fromkeys(arm.label for target in targets for arm in target.arms)
+    baselines = {target.baseline.label for target in targets if target.baseline}
+    colours = itertools.cycle(drawing.COLOURS)
+    return {label: drawing.BASELINE_COLOUR if label in baselines else next(colours) for label in labels}
+
+
+class TargetFigures:
+    def __init__(self, position: int, target: Target, result: TargetResult, colours: Mapping[str, str]) -> None:
+        self._target, self._result = target, result
+        self._arms = [arm for arm in target.arms if arm.measured]
+        self._legend = {arm.label: colours[arm.label] for arm in self._arms}
+        self._prefix = f"{position + 1}-{re.sub(r'[^a-z0-9]+', '-', target.name.lower())[:60].strip('-')}"
+        self._threshold = result.yardstick.threshold if result.yardstick else None
+
+    def draw(self) -> list[Picture]:
+        if not self._arms:
+            return []
+        steps, *other_costs = map(self._scores, COSTS)
+        return [each for each in (steps, self._reached(), *other_costs, self._practice(), self._games()) if each]
+
+    def _scores(self, cost: str) -> Picture:
+        target, (label, along) = self._target, COSTS[cost]
+
+        def line(seed: Seed) -> tuple[np.ndarray, np.ndarray]:
+            # Stuck greedy policies score thousands apart in a maze, which would hide when each learned.
+            scores = seed.curve.scores
+            return along(seed), skill(target, scores) + target.random_score if target.is_maze else scores
+
+        def draw(axes: Axes) -> None:
+            self._bands(axes, line, label, "Evaluation score" if target.evaluated else "Training score")
+            drawing.guide(axes, target.random_score, "random")
+            if self._threshold is not None:
+                drawing.guide(axes, self._threshold, "threshold")
+            axes.margins(y=0.07)
+
+        caption = "The interquartile mean over seeds, and its 95% interval cut to their range."
+        if target.is_maze:
+            caption += " A policy that never finds the goal is drawn at random play's score."
+        title = f"Score against {label[0].lower()}{label[1:]}"
+        return self._picture(cost, title, caption if cost == "steps" else "", draw)
+
+    def _reached(self) -> Picture | None:
+        stick = self._result.yardstick
+        if not stick or stick.threshold is None:
+            return None
+
+        def draw(axes: Axes) -> None:
+            for method in self._result.methods:
+                effects = method.comparison.effects if method.comparison else None
+                # A shorter comparison has a threshold of its own, which does not belong on these axes.
+                if method.seeds and (not effects or effects.yardstick.threshold == stick.threshold):
+                    steps = sorted(seed.to_threshold.steps for seed in method.seeds if seed.to_threshold)
+                    shares = np.r_[np.arange(len(steps) + 1), len(steps)] / len(method.seeds)
+                    colour = self._legend[method.label]
+                    axes.step([0, *steps, stick.horizon_steps], shares, where="post", color=colour, linewidth=1.7)
+            axes.set(xlabel="Steps", ylabel="Seeds at the threshold", ylim=(-0.04, 1.04))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+        caption = "Each rise is one seed. A line that ends below 100% has seeds that never got there."
+        return self._picture("reached", "Seeds that have reached the threshold", caption, draw)
+
+    def _practice(self) -> Picture | None:
+        if not any(len(seed.run.history.by_episode) for arm in self._arms for seed in arm.measured):
+            return None
+        is_maze = self._target.is_maze
+
+        def draw(axes: Axes) -> None:
+            def line(seed: Seed) -> tuple[np.ndarray, np.ndarray]:
+                return seed.run.history.by_episode.episodes, seed.run.history.by_episode.scores
+
+            label = "Score of the episode" if is_maze else f"Mean of the last {RECENT_GAMES} episodes"
+            for colour, level in self._bands(axes, line, "Training episodes", label):
+                if not is_maze:
+                    axes.axhline(level, color=colour, linewidth=1, linestyle=":")
+
+        caption = "As Kancharla and Lee plot it, exploration included."
+        caption += "" if is_maze else " A dotted line marks each method's final level."
+        return self._picture("training-episodes", "Training score by episode", caption, draw)
+
+    def _games(self) -> Picture:
+        timed = self._target.evaluated and all(arm.recipe.get("eval_steps") for arm in self._arms)
+        label = "Games in each evaluation" if timed else "Training games so far"
+
+        def draw(axes: Axes) -> None:
+            self._bands(axes, lambda s: (s.curve.steps, s.curve.games if timed else s.curve.episodes), "Steps", label)
+
+        caption = "As Moosavi, Samavatian and Delfarah plot it: fewer games in the same steps are longer games."
+        caption += "" if timed else " Evaluations here have a fixed count of games, so training games are shown."
+        return self._picture("games", "Games played", caption, draw)
+
+    def _bands(self, axes: Axes, line: Line, x_label: str, y_label: str) -> list[tuple[str, float]]:
+        """Gives each arm's colour and final level."""
+        axes.set(xlabel=x_label, ylabel=y_label)
+        axes.update_datalim([(0, 0)], updatey=False)
+        levels = []
+        for arm in self._arms:
+            colour = self._legend[arm.label]
+            if lines := [(x, y) for x, y in map(line, arm.measured) if len(x)]:
+                levels.append((colour, drawing.band(axes, lines, colour)))
+        return levels
+
+    def _picture(self, name: str, title: str, caption: str, draw: Callable[[Axes], None]) -> Picture:
+        return drawing.picture(f"{self._prefix}-{name}", title, caption, draw, self._legend)
+
+
+def ratios_to_baseline(targets: Sequence[TargetResult], colours: Mapping[str, str]) -> Picture | None:
+    groups = [
+        (t.name, [(m.label, m.test_score_ratio) for m in t.methods if m.test_score_ratio is not None]) for t in targets
+    ]
+    groups = [(name, ratios) for name, ratios in groups if len(ratios) > 1]
+    if not groups:
+        return None
+
+    def draw(axes: Axes) -> None:
+        width = 0.8 / max(len(ratios) for _, ratios in groups)
+        for position, (_, ratios) in enumerate(groups):
+            at = position + (np.arange(len(ratios)) - (len(ratios) - 1) / 2) * width
+            axes.bar(at, [ratio for _, ratio in ratios], width * 0.9, color=[colours[label] for label, _ in ratios])
+        names = [textwrap.fill(name, max(76 // len(groups), 6), max_lines=3) for name, _ in groups]
+        axes.set_xticks(range(len(groups)), names, size=8)
+        axes.set(ylabel=f"Test score over {BASELINE}'s", xlim=(-0.6, len(groups) - 0.4))
+        axes.grid(axis="x", visible=False)
+        drawing.guide(axes, 1, "")
+
+    caption = (
+        "As Moosavi, Samavatian and Delfarah plot it: a raw ratio of mean scores, so only targets where the baseline's "
+        "is positive are shown. Where no final test was played, the last evaluation stands in."
+    )
+    legend = {label: colours[label] for _, ratios in groups for label, _ in ratios}
+    return drawing.picture("test-score-ratios", "Test scores relative to the baseline", caption, draw, legend)

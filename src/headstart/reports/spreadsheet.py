@@ -1,0 +1,63 @@
+"""results.csv: one row for each method on each target."""
+
+import csv
+import io
+from dataclasses import asdict
+from typing import Any
+
+from headstart.reports.comparison import LEAST_COST
+from headstart.reports.intervals import Estimate
+from headstart.reports.results import MethodResult, Results, TargetResult
+
+FIRST_COLUMNS = ("target", "label", "method", "verdict", "runs", "seeds_measured", "seeds_reached")
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def as_csv(results: Results) -> str:
+    rows = [_row(target, method) for target in results.targets for method in target.methods]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys([*FIRST_COLUMNS, *(name for row in rows for name in row)])))
+    writer.writeheader()
+    writer.writerows({name: _inert(value) for name, value in row.items()} for row in rows)
+    return text.getvalue()
+
+
+def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
+    comparison = method.comparison
+    effects = comparison.effects if comparison else None
+    stick = effects.yardstick if effects else target.yardstick
+    estimates = {
+        **{f"speedup_{cost}": effects.speedups.get(cost) if effects else None for cost in LEAST_COST},
+        **{name: getattr(effects, name, None) for name in ("area_gain", "jumpstart", "final_gain")},
+        **{name: getattr(method, name) for name in ("start_score", "final_score", "area")},
+    }
+    return {
+        "target": target.name,
+        "label": method.label,
+        "method": method.method,
+        "verdict": comparison.verdict if comparison else "baseline",
+        "runs": method.runs,
+        "seeds_measured": len(method.seeds),
+        "seeds_reached": sum(seed.to_threshold is not None for seed in method.seeds),
+        **{column: value for name, estimate in estimates.items() for column, value in _three(name, estimate).items()},
+        **{
+            name: getattr(effects, name, None) for name in ("speedup_bound", "area_ratio", "probability_of_improvement")
+        },
+        **{name: getattr(stick, name, None) for name in ("threshold", "horizon_steps")},
+        "random_score": target.random_score,
+        **{name: getattr(method, name) for name in ("test_score", "test_score_ratio", "games_cut_short")},
+        "price_samples": method.price.samples,
+        "price_seconds": method.price.seconds,
+        "price_is_complete": not method.price.unknown,
+        "caveats": " ".join([*(comparison.doubts + comparison.notes if comparison else []), *target.notes]),
+    }
+
+
+def _three(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    values = asdict(estimate) if estimate else {}
+    return {name: values.get("value"), f"{name}_low": values.get("low"), f"{name}_high": values.get("high")}
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs text that begins like a formula, unless an apostrophe comes first."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS) else value
