@@ -102,7 +102,7 @@ SAME_VALUES = {
 def test_q_values_are_the_models_own(tmp_path, case):
     env, policy, stack, options = SAME_VALUES[case]
     model, file = saved(tmp_path, env, policy, stack, **options)
-    agent = headstart.load(headstart.import_sb3(file, env, tmp_path / "out"))
+    agent = headstart.load(headstart.import_sb3(file, env, tmp_path / "out"), env)
     ours, theirs = made(env), model.get_env()
     theirs.seed(0)
     theirs.reset()

@@ -52,7 +52,10 @@ def load(source: Source, env: EnvLike | None = None, env_args: Mapping[str, Any]
     match_actions(agent.name, agent.network.top.spec.actions, task)
     top = agent.network.top
     for index, known in enumerate(top.spec.tasks):
-        if (known.identity, known.frames, known.actions) == (task.identity, task.frames, task.actions):
+        # An imported agent may read the same pictures unshrunk or unrounded, and must go on doing so.
+        frames = task.frames.model_copy(update={"shape": known.frames.shape, "dtype": known.frames.dtype})
+        if (known.identity, known.frames, known.actions) == (task.identity, frames, task.actions):
+            task = task.model_copy(update={"frames": frames})
             top.spec = top.spec.model_copy(
                 update={"tasks": (*top.spec.tasks[:index], task, *top.spec.tasks[index + 1 :])}
             )
