@@ -29,10 +29,10 @@ def execute(plan: Plan, jobs: Sequence[Job], executor: Executor, on_progress: On
         write_manifest(plan.out, manifest := manifest.model_copy(update={"runs": runs}))
 
     schedule = Schedule(jobs, executor, record, on_progress)
-    with _terminating_like_ctrl_c(), closing(executor):
+    with _terminating_like_ctrl_c() as terminated, closing(executor):
         try:
             schedule.run()
-        except KeyboardInterrupt as interrupt:
+        except KeyboardInterrupt:
             logger.warning("Stopping: the runs in progress are saving themselves.")
             with suppress(KeyboardInterrupt):
                 executor.close()
@@ -40,7 +40,7 @@ def execute(plan: Plan, jobs: Sequence[Job], executor: Executor, on_progress: On
             raise Stopped(
                 f"Stopped with {finished} of {len(plan.jobs)} runs finished, and saved in {plan.out}. "
                 "To continue, run the same command again.",
-                signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT,
+                signal.SIGTERM if terminated.is_set() else signal.SIGINT,
             ) from None
     return manifest
 
@@ -57,22 +57,21 @@ def _announce(plan: Plan, jobs: Sequence[Job]) -> None:
         )
 
 
-class _Terminated(KeyboardInterrupt):
-    pass
-
-
 @contextmanager
-def _terminating_like_ctrl_c() -> Iterator[None]:
+def _terminating_like_ctrl_c() -> Iterator[threading.Event]:
+    """Gives a flag for SIGTERM. An exception of our own would not do, since Ray replaces it with KeyboardInterrupt."""
+    terminated = threading.Event()
     if threading.current_thread() is not threading.main_thread():
-        yield
+        yield terminated
         return
 
     def interrupt(number: int, _: FrameType | None) -> None:
         signal.signal(number, signal.SIG_IGN)  # a scheduler may send it again while the runs are saving
-        raise _Terminated
+        terminated.set()
+        raise KeyboardInterrupt
 
     earlier = signal.signal(signal.SIGTERM, interrupt)
     try:
-        yield
+        yield terminated
     finally:
         signal.signal(signal.SIGTERM, earlier)
