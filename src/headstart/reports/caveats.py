@@ -8,6 +8,7 @@ from headstart.settings.schema import SETTING_NAMES
 from headstart.studies.manifest import BASELINE
 
 FEWEST_SEEDS = 3
+MOST_NOTES_FROM_RUNS = 3
 # From `practice` on, the settings belong to the head starts, and plain DQN has no use for them.
 BASE_SETTINGS = ("preset", *SETTING_NAMES[: SETTING_NAMES.index("practice")], "precision")
 
@@ -31,7 +32,10 @@ def notes(target: Target, arm: Arm) -> list[str]:
         if differing:
             values = ", ".join(f"{name} {arm.recipe[name]} against {baseline.recipe[name]}" for name in differing)
             found.append(f"Its base settings differ from the baseline's, which may explain any effect: {values}.")
-    return found + list(dict.fromkeys(note for seed in arm.seeds for note in seed.run.summary.notes))[:FEWEST_SEEDS]
+    return (
+        found
+        + list(dict.fromkeys(note for seed in arm.seeds for note in seed.run.summary.notes))[:MOST_NOTES_FROM_RUNS]
+    )
 
 
 def target_notes(target: Target) -> list[str]:

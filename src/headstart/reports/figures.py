@@ -77,9 +77,8 @@ class TargetFigures:
 
         def draw(axes: Axes) -> None:
             for method in self._result.methods:
-                effects = method.comparison.effects if method.comparison else None
                 # A shorter comparison has a threshold of its own, which does not belong on these axes.
-                if method.seeds and (not effects or effects.yardstick.threshold == stick.threshold):
+                if method.yardstick and method.yardstick.threshold == stick.threshold:
                     steps = sorted(seed.to_threshold.steps for seed in method.seeds if seed.to_threshold)
                     shares = np.r_[np.arange(len(steps) + 1), len(steps)] / len(method.seeds)
                     colour = self._legend[method.label]

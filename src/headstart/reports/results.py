@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 from headstart.reports import aggregates, caveats
 from headstart.reports.comparison import Comparison, compare
@@ -19,6 +20,8 @@ class MethodResult:
     label: str
     method: str
     runs: int
+    recipe: dict[str, Any]  # the settings, preset and kind of sources that its runs have in common
+    yardstick: Yardstick | None  # the baseline's, unless this method's runs are shorter
     seeds: list[SeedMeasures]  # of the runs that could be measured
     start_score: Estimate | None  # these three are interquartile means
     final_score: Estimate | None
@@ -84,7 +87,7 @@ def analyse(collection: Collection, targets: Sequence[Target]) -> Results:
         targets=[_target_result(target, comparisons) for target in targets],
         overall=aggregates.overall(compared),
         chain=aggregates.chain(collection.runs, compared),
-        runs=[_run_row(run) for run in collection.runs],
+        runs=[_run_row(run) for run in collection.by_folder.values()],
         skipped=collection.skipped,
     )
 
@@ -105,18 +108,20 @@ def _method_result(target: Target, arm: Arm, comparison: Comparison | None) -> M
     stick = yardstick(target, arm.measured) if arm.measured else None
     seeds = [measure(target, seed, stick) for seed in arm.measured if stick]
     starts = [seed.start_score for seed in seeds if seed.start_score is not None]
-    test_score, baseline_score = _test_score(arm), _test_score(target.baseline) if target.baseline else None
-    has_ratio = test_score is not None and baseline_score is not None and baseline_score > 0
+    test_score = _test_score(arm)
+    baseline_score = (_test_score(target.baseline) if target.baseline else None) or 0
     return MethodResult(
         label=arm.label,
         method=arm.method,
         runs=len(arm.seeds),
+        recipe=dict(arm.recipe),
+        yardstick=stick,
         seeds=seeds,
         start_score=typical(starts) if starts else None,
         final_score=typical([seed.final_score for seed in seeds]) if seeds else None,
         area=typical([seed.area for seed in seeds]) if seeds else None,
         test_score=test_score,
-        test_score_ratio=test_score / baseline_score if has_ratio else None,  # type: ignore[operator]
+        test_score_ratio=test_score / baseline_score if test_score is not None and baseline_score > 0 else None,
         games_cut_short=int(sum(seed.curve.cut_short.sum() for seed in arm.measured)),
         practice_error=_mean([seed.run.summary.practice_error for seed in arm.seeds]),
         price=_mean_price([seed.price for seed in arm.measured]),

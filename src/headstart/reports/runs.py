@@ -88,13 +88,20 @@ class Collection:
         return list(dict.fromkeys(run.study for run in self.runs if run.study))
 
     @property
+    def by_folder(self) -> dict[Path, RunRecord]:
+        first: dict[Path, RunRecord] = {}
+        for run in self.runs:
+            first.setdefault(run.folder, run)
+        return first
+
+    @property
     def title(self) -> str:
         names = list(dict.fromkeys(r.study.manifest.name if r.study else r.name.partition("/")[0] for r in self.runs))
         return ", ".join(names) if len(names) <= MOST_NAMES_IN_A_TITLE else f"{len(self.runs)} runs"
 
 
 def collect(paths: Sequence[Path]) -> Collection:
-    runs: dict[Path, RunRecord] = {}
+    runs: dict[tuple[Path, StudyRun | None], RunRecord] = {}  # a study may list one folder under several labels
     skipped = []
     for path in paths:
         if not path.is_dir():
@@ -108,10 +115,10 @@ def collect(paths: Sequence[Path]) -> Collection:
                 problems.append(str(error))
         if not found:
             raise UsageError(problems[0] if problems else f"{path} holds no run or study. Give the --out of one.")
-        # A run given both alone and within its study counts once, as the study's.
-        runs |= {run.folder: run for run in found if run.entry or run.folder not in runs}
+        runs |= {(run.folder, run.entry): run for run in found}
         skipped += problems
-    return Collection(list(runs.values()), skipped)
+    in_studies = {run.folder for run in runs.values() if run.entry}
+    return Collection([run for run in runs.values() if run.entry or run.folder not in in_studies], skipped)
 
 
 def _run_and_study_folders(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -25,7 +25,6 @@ def as_csv(results: Results) -> str:
 def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
     comparison = method.comparison
     effects = comparison.effects if comparison else None
-    stick = effects.yardstick if effects else target.yardstick
     estimates = {
         **{f"speedup_{cost}": effects.speedups.get(cost) if effects else None for cost in LEAST_COST},
         **{name: getattr(effects, name, None) for name in ("area_gain", "jumpstart", "final_gain")},
@@ -43,7 +42,7 @@ def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
         **{
             name: getattr(effects, name, None) for name in ("speedup_bound", "area_ratio", "probability_of_improvement")
         },
-        **{name: getattr(stick, name, None) for name in ("threshold", "horizon_steps")},
+        **{name: getattr(method.yardstick, name, None) for name in ("threshold", "horizon_steps")},
         "random_score": target.random_score,
         **{name: getattr(method, name) for name in ("test_score", "test_score_ratio", "games_cut_short")},
         "price_samples": method.price.samples,

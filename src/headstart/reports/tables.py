@@ -28,9 +28,13 @@ class Table:
 
 
 def scores_table(target: TargetResult) -> Table:
-    has_threshold = bool(target.yardstick and target.yardstick.threshold is not None)
+    def label(method: MethodResult) -> Cell:
+        own = method.yardstick
+        is_shorter = own and target.yardstick and own.horizon_steps < target.yardstick.horizon_steps
+        return Cell(method.label, f"over {own.horizon_steps:,.0f} steps only" if own and is_shorter else "")
+
     to_threshold: dict[str, Callable[[MethodResult], str | Cell]] = {
-        "Reached": lambda method: reached(method.seeds),
+        "Reached": lambda method: reached(method.seeds) if _has_threshold(method) else NOTHING,
         "Steps to it": lambda method: _median_cost(method, "steps"),
         "Episodes to it": lambda method: _median_cost(method, "episodes"),
         "Seconds to it": lambda method: _median_cost(method, "seconds"),
@@ -41,12 +45,12 @@ def scores_table(target: TargetResult) -> Table:
         "of the curve above random play. Costs to the threshold are the middle seed's.",
         target.methods,
         {
-            "Method": lambda method: method.label,
+            "Method": label,
             "Seeds": _seed_count,
             "At step 0": lambda method: _estimate(method.start_score),
             "Final score": lambda method: _estimate(method.final_score),
             "Area": lambda method: _estimate(method.area),
-            **(to_threshold if has_threshold else {}),
+            **(to_threshold if any(map(_has_threshold, target.methods)) else {}),
         },
     )
 
@@ -175,8 +179,12 @@ def _seed_count(method: MethodResult) -> str:
     return str(method.runs) if len(method.seeds) == method.runs else f"{len(method.seeds)} of {method.runs}"
 
 
+def _has_threshold(method: MethodResult) -> bool:
+    return method.yardstick is not None and method.yardstick.threshold is not None
+
+
 def _median_cost(method: MethodResult, cost: str) -> str:
-    if not method.seeds:
+    if not _has_threshold(method):
         return NOTHING
     never = float("inf")
     middle = median_high(getattr(seed.to_threshold, cost) if seed.to_threshold else never for seed in method.seeds)

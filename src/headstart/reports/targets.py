@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
+from textwrap import shorten
 from typing import Any
 
 from headstart.envs.task import Task
@@ -17,7 +18,7 @@ from headstart.reports.runs import Collection, RunRecord
 from headstart.settings.schema import MACHINE_SETTINGS
 from headstart.studies.manifest import BASELINE
 
-MOST_DIFFERENCES_IN_A_LABEL = 2
+LONGEST_DIFFERENCE = 48  # characters, in a label
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ class Target:
 
 
 def group_into_targets(collection: Collection) -> list[Target]:
-    known = {run.folder: run for run in collection.runs}
+    known = collection.by_folder
     by_target: dict[Hashable, list[RunRecord]] = defaultdict(list)
     target_of_task: dict[str, Hashable] = {}
     # Each study keeps its own baseline. Loose runs come last, to join the first study that has their task.
@@ -150,7 +151,10 @@ def _baseline_first(arms: list[Arm]) -> list[Arm]:
         return candidate.label != BASELINE, not candidate.seeds[0].run.entry, unlike, -len(candidate.seeds)
 
     baseline = min(plain, key=unfitness, default=None)
-    return sorted(arms, key=lambda arm: arm is not baseline)
+    if not baseline:
+        return arms
+    # On the first task of a chain, a method's runs are the baseline's own, and there is nothing to compare.
+    return [baseline, *(arm for arm in arms if arm.seeds[0].run.folder != baseline.seeds[0].run.folder)]
 
 
 def _labelled_apart(arms: list[Arm]) -> list[Arm]:
@@ -158,8 +162,8 @@ def _labelled_apart(arms: list[Arm]) -> list[Arm]:
     for arm in arms:
         namesakes = [other for other in arms if other.label == arm.label and not arm.seeds[0].run.entry]
         differing = {name for other in namesakes for name in differences(arm.recipe, other.recipe)}
-        shown = [f"{name}={value}" for name, value in arm.recipe.items() if name in differing and value != ""]
-        labels.append(f"{arm.label} ({', '.join(shown[:MOST_DIFFERENCES_IN_A_LABEL])})" if shown else arm.label)
+        shown = ", ".join(f"{name}={value}" for name, value in arm.recipe.items() if name in differing and value != "")
+        labels.append(f"{arm.label} ({shorten(shown, LONGEST_DIFFERENCE, placeholder=' ...')})" if shown else arm.label)
     return [replace(arm, label=label) for arm, label in zip(arms, _numbered(labels), strict=True)]
 
 
