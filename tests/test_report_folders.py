@@ -88,6 +88,12 @@ def test_unlike_runs_are_never_pooled_as_seeds(tmp_path):
     assert other.name == "Other-v0"
 
 
+def test_dqn_with_practice_is_no_baseline(tmp_path):
+    write_run(tmp_path / "a", rise(2), settings={"practice": "once"})
+    write_run(tmp_path / "b", rise(5))
+    assert list(methods_of(tmp_path)) == ["dqn (practice=none)", "dqn (practice=once)"]
+
+
 def test_sources_from_different_tasks_make_different_methods(tmp_path):
     for seed, name in enumerate(["A-v0", "A-v0", "B-v0"]):
         expert = write_run(tmp_path / f"expert{seed}", rise(2), seed=seed, tasks=[task_named(name)])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from test_report_folders import methods_of, results_of, rise, task_named, write_run, write_seeds
+from test_report_folders import methods_of, results_of, rise, task_named, write_run, write_seeds, write_study
 
 from headstart.reports import intervals, wording
 from headstart.reports.comparison import compare, decide
@@ -45,7 +45,7 @@ def test_measures_match_values_worked_by_hand(tmp_path):
     assert {cost: each.value for cost, each in effects.speedups.items()} == pytest.approx(
         {"steps": 2, "episodes": 2, "seconds": 2, "total_samples": 0.5, "total_seconds": 0.5}
     )
-    assert practice.test_score_ratio == 45 / 90
+    assert practice.test_score_ratio == 45 / 80
 
 
 def test_the_speedup_and_its_interval_match_values_worked_by_hand(tmp_path):
@@ -154,6 +154,33 @@ def test_targets_are_aggregated_on_their_own_scales(tmp_path):
     assert (overall.verdict, overall.speedup.value, overall.final_score.value) == ("helped", pytest.approx(4), 1.5)
     # The two targets' very different speed-ups add nothing to the interval: only seeds within a target do.
     assert overall.speedup.low > 3
+
+
+def test_a_copy_of_a_study_is_no_second_target(tmp_path):
+    runs = write_seeds(tmp_path / "a", "dqn", SLOW) + write_seeds(tmp_path / "a", "practice", FAST)
+    named = [(run.name, *run.name.split("-")) for run in runs]
+    write_study(tmp_path / "a", [{"folder": f, "label": m, "method": m, "seed": int(seed)} for f, m, seed in named])
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    results = results_of(tmp_path)
+    assert [target.methods[1].comparison.verdict for target in results.targets] == ["helped", "helped"]
+    assert results.overall[0].verdict == "cannot tell"
+
+
+def test_a_run_that_stopped_at_its_target_score_keeps_it(tmp_path):
+    write_run(tmp_path / "dqn", rise(8), settings={"stop_score": 100})
+    write_run(tmp_path / "practice", [0, 0, 0, 0, 10, 100], "practice", settings={"stop_score": 100, "steps": 1000})
+    (seed,) = methods_of(tmp_path)["practice"].seeds
+    assert (seed.final_score, seed.area) == (100, (10 + 100 / 2 + 5 * 100) / 10)
+
+
+def test_cut_games_that_showed_no_skill_are_only_noted(tmp_path):
+    write_seeds(tmp_path, "dqn", SLOW)
+    for run in write_seeds(tmp_path, "practice", FAST):
+        log = run / "evaluations.csv"
+        log.write_text(log.read_text().replace("\n0,0.0,5,0,", "\n0,0.0,5,5,"))
+    practice = methods_of(tmp_path)["practice"]
+    assert (practice.comparison.verdict, practice.games_cut_short) == ("helped", 15)
+    assert "stopped at a cap" in practice.comparison.notes[0]
 
 
 POINTS = np.arange(21.0)

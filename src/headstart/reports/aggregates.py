@@ -76,6 +76,10 @@ def _overall(label: str, group: Sequence[Compared]) -> Overall | None:
     faster = speedup(sides, "steps")
     area_gain = mean_difference([(Sample(ours), Sample(theirs)) for ours, theirs in areas], VERDICT_CONFIDENCE)
     doubts = [f"No verdict could be given on {target.name}." for target, _, each in group if each.doubts]
+    runs = [seed.run for target, arm, _ in group for each in (arm, target.arms[0]) for seed in each.measured]
+    fingerprints = [(run.task, run.history.fingerprint) for run in runs if run.history.fingerprint]
+    if len(set(fingerprints)) < len(fingerprints):
+        doubts.append("Identical seeds: the same runs appear under several targets, so they are not independent.")
     verdict, conflicts = decide(faster, area_gain, bool(doubts))
     return Overall(
         label=label,

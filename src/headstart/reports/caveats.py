@@ -17,7 +17,12 @@ def doubts(target: Target, arm: Arm) -> list[str]:
     if not target.baseline:
         return [f"There is no {BASELINE} run on this task to compare with."]
     sides = (arm, target.baseline)
-    found = [doubt for side in sides for doubt in _doubts_about(target, side)]
+    found = [doubt for side in sides for doubt in _doubts_about(side)]
+    if cut := [f"{count:,} of {side.label}'s" for side in sides if (count := _cut_games_that_count(target, side))]:
+        found.append(
+            f"Games cut short: {' and '.join(cut)} were stopped at a cap, so their scores may reward stalling or "
+            "hide skill. Watch one, or raise max_episode_steps."
+        )
     if few := [f"{side.label} has {len(side.distinct)}" for side in sides if len(side.distinct) < FEWEST_SEEDS]:
         found.append(f"Too few seeds: {' and '.join(few)}. A verdict needs {FEWEST_SEEDS} on each side; 5 is better.")
     return found
@@ -26,6 +31,9 @@ def doubts(target: Target, arm: Arm) -> list[str]:
 def notes(target: Target, arm: Arm) -> list[str]:
     found = [*_sharing(arm), *_unknown_costs(arm)]
     if baseline := target.baseline:
+        some_cut = any(seed.curve.cut_short.any() for side in (arm, baseline) for seed in side.measured)
+        if some_cut and not any(_cut_games_that_count(target, side) for side in (arm, baseline)):
+            found.append("Some games were stopped at a cap, all in evaluations no better than random play.")
         differing = [name for name in differences(arm.recipe, baseline.recipe) if name in BASE_SETTINGS]
         if "steps" in differing:
             found.append("Its budget differs from the baseline's, so both are measured over the shorter one.")
@@ -50,7 +58,7 @@ def target_notes(target: Target) -> list[str]:
     return found
 
 
-def _doubts_about(target: Target, arm: Arm) -> Iterator[str]:
+def _doubts_about(arm: Arm) -> Iterator[str]:
     statuses = Counter(seed.run.status for seed in arm.seeds if seed.run.status != "finished")
     if statuses:
         which = ", ".join(f"{count} {status}" for status, count in statuses.items())
@@ -59,13 +67,11 @@ def _doubts_about(target: Target, arm: Arm) -> Iterator[str]:
         yield f"Too few scores: {blank} of {arm.label}'s runs logged no curve."
     if copies := len(arm.seeds) - len(arm.distinct):
         yield f"Identical seeds: {copies} of {arm.label}'s runs repeat another's seed or scores, and are left out."
-    # A cut game in an evaluation that showed no skill changes no verdict, as every such score counts the same.
-    cut = sum(seed.curve.cut_short[seed.curve.scores > target.no_skill_score].sum() for seed in arm.measured)
-    if cut:
-        yield (
-            f"Games cut short: {cut:,.0f} of {arm.label}'s scored games were stopped at a cap, so their scores may "
-            "reward stalling or hide skill. Watch one, or raise max_episode_steps."
-        )
+
+
+def _cut_games_that_count(target: Target, arm: Arm) -> int:
+    """Those in an evaluation that showed no skill change no verdict, as every such score counts the same."""
+    return int(sum(seed.curve.cut_short[seed.curve.scores > target.no_skill_score].sum() for seed in arm.measured))
 
 
 def _sharing(arm: Arm) -> Iterator[str]:

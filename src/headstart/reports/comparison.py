@@ -76,7 +76,7 @@ def decide(speedup: Estimate | None, area_gain: Estimate, in_doubt: bool) -> tup
 def speedup(by_task: Sequence[tuple[list[SeedMeasures], list[SeedMeasures]]], cost: str) -> Estimate:
     """The ratio of geometric mean costs, the baseline's over the method's. Give (method, baseline) for each task."""
     pairs = [(_log_costs(baseline, cost), _log_costs(seeds, cost)) for seeds, baseline in by_task]
-    return mean_difference(pairs, VERDICT_CONFIDENCE if cost == "steps" else CONFIDENCE).exp()
+    return mean_difference(pairs, VERDICT_CONFIDENCE).exp()
 
 
 def bound(seeds: Sequence[SeedMeasures], baseline: Sequence[SeedMeasures]) -> Bound | None:
@@ -120,4 +120,4 @@ def _log_costs(seeds: Sequence[SeedMeasures], cost: str) -> Sample:
     logs = [math.log(max(getattr(seed.charged, cost), LEAST_COST[cost])) for seed in seeds]
     # Seeds that cross between the same two evaluations agree no better than that gap: a uniform error within it.
     gaps = [seed.steps_since_evaluation / seed.charged.steps for seed in seeds]
-    return Sample(logs, least_variance=fmean(gap**2 / 12 for gap in gaps) if cost == "steps" else 0.0)
+    return Sample(logs, least_variance=0.0 if cost.startswith("total") else fmean(gap**2 / 12 for gap in gaps))

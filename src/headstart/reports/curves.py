@@ -13,6 +13,7 @@ from headstart.training.folder import EPISODES_FILE, EVALUATIONS_FILE
 TRAINING_BINS = 20
 RECENT_GAMES = 100
 MOST_POINTS = 400
+MOST_FIRST_GAMES = 20
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class History:
     evaluations: Curve = NO_CURVE
     training: Curve = NO_CURVE  # training games in equal spans of steps, for runs that were never evaluated
     by_episode: Curve = NO_CURVE  # the practice paper's curve
+    first_games_score: float = 0.0
     fingerprint: str | None = None  # equal for copies of one run; None where the score never moved
 
 
@@ -46,11 +48,13 @@ def read_history(folder: Path, steps: int, is_maze: bool) -> History:
         folder / EVALUATIONS_FILE, "step", "score", "games", "cut_short", "episodes", "seconds"
     )
     played = _columns(folder / EPISODES_FILE, "step", "score", "cut_short", "seconds")
+    first_games = played[1, : np.clip(played.shape[1] // TRAINING_BINS, 1, MOST_FIRST_GAMES)]
     moved = any(len(each) and np.ptp(each) for each in (scores, played[1]))
     return History(
         evaluations=Curve(at, scores, episodes, seconds, games, cut_short),
         training=_in_spans(played, steps),
         by_episode=_moving_mean(played, window=1 if is_maze else RECENT_GAMES),
+        first_games_score=float(first_games.mean()) if len(first_games) else 0.0,
         fingerprint=hashlib.sha256(scores.tobytes() + played[:2].tobytes()).hexdigest() if moved else None,
     )
 

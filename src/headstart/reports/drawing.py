@@ -60,7 +60,7 @@ def picture(name: str, title: str, caption: str, draw: Callable[[Axes], None], l
         # Fixed margins, since a layout engine would draw every figure twice more.
         axes = figure.add_axes((0.125, 0.5 / height, 0.845, (PLOT_HEIGHT - 0.65) / height))
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
             axis.set_major_formatter(FuncFormatter(_short_number))
         draw(axes)
         handles = [axes.plot([], [], color=colour, linewidth=2.5)[0] for colour in legend.values()]

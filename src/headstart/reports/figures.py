@@ -154,7 +154,7 @@ def ratios_to_baseline(targets: Sequence[TargetResult], colours: Mapping[str, st
 
     caption = (
         "As Moosavi, Samavatian and Delfarah plot it: a raw ratio of mean scores, so only targets where the baseline's "
-        "is positive are shown. Where no final test was played, the last evaluation stands in."
+        "is positive are shown. Where no final test was played, the final score stands in."
     )
     legend = {label: colours[label] for _, ratios in groups for label, _ in ratios}
     return drawing.picture("test-score-ratios", "Test scores relative to the baseline", caption, draw, legend)

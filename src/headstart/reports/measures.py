@@ -86,7 +86,7 @@ def final_score(curve: Curve, horizon: float) -> float:
     """A median, so that one bad evaluation near the end does not decide it."""
     count = _points_within(curve, horizon)
     steps, scores = curve.steps[:count], curve.scores[:count]
-    return float(np.median(scores[steps >= (1 - FINAL_SHARE) * steps[-1]]))
+    return float(np.median(scores[steps >= min((1 - FINAL_SHARE) * horizon, steps[-1])]))
 
 
 def mean_height(steps: np.ndarray, heights: np.ndarray, horizon: float) -> float:
@@ -106,7 +106,10 @@ def first_held(scores: np.ndarray, threshold: float) -> int | None:
 
 def _learned(target: Target, curves: Sequence[Curve], horizon: float) -> bool:
     """Whether the seeds end above random play and their own start, by more than chance and their jitter explain."""
-    rises = [float(skill(target, final_score(curve, horizon)) - skill(target, curve.scores[0])) for curve in curves]
+    starts = [curve.scores[0] if target.evaluated else target.random_score for curve in curves]
+    rises = (
+        skill(target, np.array([final_score(c, horizon) for c in curves])) - skill(target, np.array(starts))
+    ).tolist()
     long_enough = [curve for curve in curves if len(curve) >= FEWEST_POINTS_FOR_NOISE]
     jitter = [np.median(np.abs(np.diff(skill(target, curve.scores), n=2))) for curve in long_enough]
     rise = mean(rises, confidence=0.9)  # so that its lower end is a one-sided 95% bound

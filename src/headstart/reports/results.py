@@ -9,7 +9,7 @@ from typing import Any
 from headstart.reports import aggregates, caveats
 from headstart.reports.comparison import Comparison, compare
 from headstart.reports.intervals import Estimate, typical
-from headstart.reports.measures import SeedMeasures, Yardstick, measure, yardstick
+from headstart.reports.measures import SeedMeasures, Yardstick, final_score, measure, yardstick
 from headstart.reports.prices import Price
 from headstart.reports.runs import Collection, RunRecord
 from headstart.reports.targets import Arm, Target
@@ -26,7 +26,7 @@ class MethodResult:
     start_score: Estimate | None  # these three are interquartile means
     final_score: Estimate | None
     area: Estimate | None
-    test_score: float | None  # the mean of the final tests, or of the last evaluations where there were none
+    test_score: float | None  # the mean of the final tests, or of the final scores where there were none
     test_score_ratio: float | None  # over the baseline's, where that is positive
     games_cut_short: int
     practice_error: float | None
@@ -131,7 +131,7 @@ def _method_result(target: Target, arm: Arm, comparison: Comparison | None) -> M
 
 def _test_score(arm: Arm) -> float | None:
     tests = [seed.run.summary.test_score for seed in arm.measured]
-    return _mean([float(seed.curve.scores[-1]) for seed in arm.measured] if None in tests else tests)
+    return _mean([final_score(s.curve, s.curve.steps[-1]) for s in arm.measured] if None in tests else tests)
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

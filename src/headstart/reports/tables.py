@@ -57,7 +57,13 @@ def scores_table(target: TargetResult) -> Table:
 
 def target_tables(target: TargetResult) -> list[Table]:
     effects = [(m.label, m.comparison.effects) for m in target.methods if m.comparison and m.comparison.effects]
-    tables = [scores_table(target), _gains_table(effects), _speedups_table(effects), _price_table(target)]
+    tables = [
+        scores_table(target),
+        _gains_table(effects),
+        _speedups_table(effects),
+        _price_table(target),
+        _tests_table(target),
+    ]
     return [table for table in tables if table.rows]
 
 
@@ -148,7 +154,7 @@ def _speedups_table(effects: Sequence[tuple[str, Effects]]) -> Table:
 def _price_table(target: TargetResult) -> Table:
     def samples(method: MethodResult) -> Cell:
         parts = [f"{count:,.0f} for {purpose}" for purpose, count in method.price.samples_by_purpose.items()]
-        return Cell(f"{method.price.samples:,.0f}{' + unknown' if method.price.unknown else ''}", ", ".join(parts))
+        return Cell(f"{method.price.samples:,.0f}{' + unknown' if method.price.unknown else ''}", "\n".join(parts))
 
     return _table(
         "The price of the head start",
@@ -160,7 +166,20 @@ def _price_table(target: TargetResult) -> Table:
             "Samples": samples,
             "Seconds": lambda method: number(method.price.seconds),
             "Practice's error": lambda method: number(method.practice_error),
+        },
+    )
+
+
+def _tests_table(target: TargetResult) -> Table:
+    return _table(
+        "Tests and games cut short",
+        "The test score is the mean over seeds; where no final test was played, the final score stands in. A game is "
+        "cut short when a cap stops it, other than the env's own time limit.",
+        [method for method in target.methods if method.seeds],
+        {
+            "Method": lambda method: method.label,
             "Test score": lambda method: number(method.test_score),
+            "Over the baseline's": lambda method: times(method.test_score_ratio),
             "Games cut short": lambda method: f"{method.games_cut_short:,}",
         },
     )

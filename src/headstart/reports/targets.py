@@ -38,6 +38,10 @@ class Arm:
     def method(self) -> str:
         return self.seeds[0].run.method
 
+    @property
+    def is_plain(self) -> bool:
+        return self.method == BASELINE and self.recipe.get("practice", "none") == "none"
+
     @cached_property
     def distinct(self) -> list[Seed]:
         """Runs with the same seed, or with the very same scores, count once."""
@@ -65,7 +69,7 @@ class Target:
 
     @property
     def baseline(self) -> Arm | None:
-        return self.arms[0] if self.arms[0].method == BASELINE else None
+        return self.arms[0] if self.arms[0].is_plain else None
 
     @property
     def is_maze(self) -> bool:
@@ -78,7 +82,7 @@ class Target:
     @cached_property
     def random_score(self) -> float:
         """Where it was never measured, the first training games stand in: they are played almost at random."""
-        first_games = [seed.curve.scores[0] for seed in self.arms[0].measured]
+        first_games = [seed.run.history.first_games_score for seed in self.arms[0].measured]
         return fmean(self.measured_random_scores or first_games or [0.0])
 
     @cached_property
@@ -144,7 +148,7 @@ def _kind_of_source(path: Path, known: Mapping[Path, RunRecord]) -> str:
 
 def _baseline_first(arms: list[Arm]) -> list[Arm]:
     """Of several plain arms, the baseline is the study's own, or else the one most like the other methods."""
-    plain = [arm for arm in arms if arm.method == BASELINE]
+    plain = [arm for arm in arms if arm.is_plain]
 
     def unfitness(candidate: Arm) -> tuple[bool, bool, int, int]:
         unlike = sum(len(differences(candidate.recipe, arm.recipe)) for arm in arms if arm not in plain)

@@ -80,7 +80,7 @@ def overall_statement(overall: Overall) -> Statement:
     headline = _fewer(overall.speedup, overall.speedup_bound, "steps")
     details = [
         f"The geometric mean over {len(overall.targets)} targets. The area under the curve changes by "
-        f"{with_interval(overall.area_gain, lambda share: f'{share:+.0%}')}."
+        f"{with_interval(overall.area_gain, lambda share: f'{share:+.0%}')}.{_basis(overall.verdict, overall.speedup)}"
     ]
     return Statement(overall.label, overall.verdict, overall.speedup, _sentence(headline), details, overall.doubts, [])
 
@@ -89,11 +89,15 @@ def _statement(method: MethodResult, comparison: Comparison) -> Statement:
     effects = comparison.effects
     speedup = effects.speedups.get("steps") if effects else None
     headline, details = "No speed-up can be measured", []
-    if effects:
-        details.append(f"Its mean score over training differs by {with_interval(effects.area_gain, signed)}.")
+    if effects and not speedup:
+        details = [f"Its final score differs from the baseline's by {with_interval(effects.final_gain, signed)}."]
     if effects and speedup:
         headline, about_threshold = _race(effects, speedup)
-        details = [about_threshold, *details]
+        area = (
+            f"The area under its curve is {times(effects.area_ratio)} the baseline's, "
+            f"a difference in mean score of {with_interval(effects.area_gain, signed)}."
+        )
+        details = [about_threshold, area + _basis(comparison.verdict, speedup)]
         if any(seed.to_threshold for seed in effects.seeds):
             details.append(_with_price(method, effects))
         else:
@@ -103,10 +107,15 @@ def _statement(method: MethodResult, comparison: Comparison) -> Statement:
     )
 
 
+def _basis(verdict: Verdict, speedup: Estimate) -> str:
+    return " The verdict rests on this, not on steps." if verdict != "cannot tell" and not speedup.side_of(1) else ""
+
+
 def _race(effects: Effects, speedup: Estimate) -> tuple[str, str]:
     stick = effects.yardstick
     counts = (
-        f"The threshold is a score of {number(stick.threshold)}. Within {stick.horizon_steps:,.0f} steps, "
+        f"The threshold is {number(stick.threshold)}, near the score that the baseline ends on. "
+        f"Within {stick.horizon_steps:,.0f} steps, "
         f"{reached(effects.seeds)} seeds reached it, and {reached(effects.baseline_seeds)} of the baseline's."
     )
     if not any(seed.to_threshold for seed in effects.seeds):
