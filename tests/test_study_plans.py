@@ -141,6 +141,7 @@ def test_more_steps_extend_the_targets_but_replace_a_scaled_down_trial(plan):
 def test_a_nested_chain_ends_with_a_student_of_all_its_tasks(plan):
     tasks = ", ".join(f'{{env = "CartPole-v1", env_args = {{max_episode_steps = {n}}}}}' for n in (10, 20, 30))
     made = plan(f'chain = [{tasks}]\nmethods = ["nested", "finetune", "progressive"]')
+    assert [run.label for run in runs(made, role="target", chain_position=0)] == ["dqn"]
     students = runs(made, role="student")
     assert [student.task.count("CartPole") for student in students] == [1, 2, 3]
     nested, finetune, progressive = (runs(made, label=label) for label in ("nested", "finetune", "progressive"))

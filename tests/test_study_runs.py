@@ -120,7 +120,9 @@ def test_a_chain_records_each_tasks_score_at_its_end(tmp_path):
     text = """chain = [{env = "CartPole-v1", env_args = {sutton_barto_reward = true}}, "CartPole-v1"]
         methods = ["nested", "finetune", "progressive"]"""
     out = tmp_path / "out"
-    assert not study(write_study(tmp_path, text), out, seeds=1, report=False).errors
+    result = study(write_study(tmp_path, text), out, seeds=1)
+    assert not result.errors
+    assert len(result.as_dict()["chain"]) == 8  # the first task's one run stands under all four labels
     runs = {(run.label, run.chain_position): run for run in read_manifest(out).runs}
     assert runs["dqn", 0].score_at_chain_end is None
     assert runs["progressive", 1].score_at_chain_end == read_summary(out / runs["progressive", 1].folder).score

@@ -12,7 +12,7 @@ from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import AGENT_FILE, Agent
 from headstart.settings.schema import validate
 from headstart.studies.drafts import Draft, Drafter, Source, Supplied, Values, about, fixed_defaults
-from headstart.studies.manifest import BASELINE, Budget
+from headstart.studies.manifest import BASELINE, Budget, Role
 from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry
 
 
@@ -22,6 +22,7 @@ class Entry:
 
     label: str
     draft: Draft
+    role: Role = "target"
     chain_position: int | None = None
     played_last_by: Draft | None = None  # the run whose agent stands for this task when the chain has ended
 
@@ -72,7 +73,8 @@ class Design:
     def _along_chain(self, label: str, targets: Sequence[_Target]) -> list[Entry]:
         method = self.methods[label]
         if method.sources == "none":
-            return [Entry(label, self._train(label, target, ()), position) for position, target in enumerate(targets)]
+            return [Entry(label, self._train(label, each, ()), "target", place) for place, each in enumerate(targets)]
+        # The first task has nothing to reuse. Its run is the baseline's, and to this method only a source.
         drafts = [self._train(BASELINE, targets[0], ())]
         for target in targets[1:]:
             source = self._student(label, target, _teachers(drafts[-1])) if method.distils else drafts[-1]
@@ -80,7 +82,13 @@ class Design:
         last = self._student(label, targets[-1], _teachers(drafts[-1])) if method.name == "nested" else drafts[-1]
         # A progressive network keeps each task's column frozen, so that task's own agent still stands for it.
         return [
-            Entry(label, draft, position, draft if method.name == "progressive" else last)
+            Entry(
+                label,
+                draft,
+                "target" if position else "expert",
+                position,
+                draft if method.name == "progressive" else last,
+            )
             for position, draft in enumerate(drafts)
         ]
 

@@ -17,7 +17,7 @@ from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import Agent
 from headstart.settings.presets import PRACTICE_PAPER_ATARI
 from headstart.settings.schema import MACHINE_SETTINGS, Settings
-from headstart.studies.budget import shortened
+from headstart.studies.budget import shortened, smallest_replay
 from headstart.studies.manifest import BASELINE, Budget, Role
 from headstart.studies.rehearsal import Rehearsal, rehearse
 from headstart.studies.study_file import StudyFile
@@ -27,10 +27,10 @@ Values = Mapping[str, Any]
 # Settings that a shared run does not depend on. Any other is taken to matter, so a new setting is safe by default.
 _ONLY_FOR_RL = (
     r"steps|schedule_steps|max_episodes|stop_score|warmup_steps|target_sync_steps|double_q|learning_rate|epsilon_.*"
-    r"|practice|iteration.*|lock_practised|kickstart_.*|copy|laterals|random_columns"
+    r"|replay_size|practice|iteration.*|lock_practised|kickstart_.*|copy|laterals|random_columns"
 )
 _NOT_FOR_PRACTICE = re.compile(rf"{_ONLY_FOR_RL}|eval_.*|test_episodes|distill_.*|temperature|feature_weight")
-_NOT_FOR_STUDENT = re.compile(rf"{_ONLY_FOR_RL}|practice_.*|freeze|replay_size|gamma|n_step|dueling")
+_NOT_FOR_STUDENT = re.compile(rf"{_ONLY_FOR_RL}|practice_.*|freeze|gamma|n_step|dueling")
 
 
 @dataclass(frozen=True)
@@ -142,6 +142,7 @@ class Drafter:
         stated = _for_practice(draft.stated)
         key = _key(self._identity(task, "practice", stated, ()), self._budget.steps, self._budget.asked, "practice")
         given = {name: value for name, value in draft.request.settings.items() if name != "practice"}
+        given["replay_size"] = smallest_replay(draft.rehearsal.settings)  # it never gets as far as RL
         request = replace(draft.request, method="practice", settings=given, practice_only=True)
         practice = self._draft("practice", draft.task_name, request, stated, key, ())
         if _for_practice(practice.rehearsal.settings.as_dict()) != _for_practice(settings):

@@ -1,5 +1,6 @@
 """One run of a study, as it is handed to whichever process does it."""
 
+import gc
 import logging
 import traceback
 from collections.abc import Callable, Mapping
@@ -9,6 +10,7 @@ from typing import Any, Literal
 
 import filelock
 import gymnasium as gym
+import torch
 from gymnasium.envs.registration import EnvSpec
 
 from headstart.errors import EnvError, HeadstartError, Stopped, UsageError
@@ -77,6 +79,9 @@ def do(job: Job, machine: Mapping[str, Any], tell: Callable[[Event], None]) -> E
         return Event(job.folder, "failed", f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
     finally:
         logging.getLogger("headstart").removeHandler(handler)
+        # A run's parts refer to each other, so its replay would linger while the next job counts on that memory.
+        gc.collect()
+        torch.cuda.empty_cache()
     return Event(job.folder, "finished")
 
 

@@ -12,7 +12,7 @@ Role = Literal["expert", "student", "practice", "target"]
 
 
 class StudyRun(storage.Frozen):
-    folder: str  # relative to the study's folder; it does not exist until the run starts
+    folder: str  # relative to the study's folder; it does not exist until the run starts. Labels may share one
     role: Role
     task: str  # the task's name; a student's is those of its tasks, joined by " + "
     label: str  # the method, or the user's name for a variant of it

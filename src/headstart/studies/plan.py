@@ -51,6 +51,7 @@ class Plan:
         chain_end = self._add(entry.played_last_by, seed, entry.label) if entry.played_last_by else None
         return self._runs[folder].model_copy(
             update={
+                "role": entry.role,
                 "label": entry.label,
                 "task": entry.draft.task_name,
                 "chain_position": entry.chain_position,

@@ -86,8 +86,6 @@ def serve(jobs_pipe: int, events_pipe: int) -> None:
     while True:
         job, machine = pickle.loads(orders.get())()
         tell(do(job, machine, tell))
-        if torch := sys.modules.get("torch"):
-            torch.cuda.empty_cache()  # other workers share the card
 
 
 def _take_orders(pipe: IO[bytes], orders: "queue.Queue[bytes]") -> None:
