@@ -209,7 +209,7 @@ def test_a_chain_gives_forward_transfer_and_forgetting(tmp_path):
     write_study(tmp_path, entries)
     results = results_of(tmp_path)
     assert [[method.label for method in target.methods] for target in results.targets] == [["dqn"], ["dqn", "finetune"]]
-    links = [link for link in results.chain if link.label == "finetune"]
+    links = results.chain
     assert [link.forgetting.value for link in links] == [90, 0]
     assert [link.forward_transfer for link in links] == [None, pytest.approx(75 / 25 - 1)]
     assert len(results.runs) == 9

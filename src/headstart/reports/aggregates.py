@@ -63,7 +63,7 @@ def chain(runs: Sequence[RunRecord], compared: Sequence[Compared]) -> list[Chain
         result.append(
             ChainLink(label, position, task, None if ratio is None else ratio - 1, mean(lost) if lost else None)
         )
-    return result
+    return [link for link in result if link.forward_transfer is not None or link.forgetting]
 
 
 def _overall(label: str, group: Sequence[Compared]) -> Overall | None:

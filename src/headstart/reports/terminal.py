@@ -4,7 +4,7 @@ import textwrap
 
 from headstart.reports import wording
 from headstart.reports.results import Results
-from headstart.reports.tables import Table, scores_table
+from headstart.reports.tables import Table, overall_tables, scores_table
 
 WIDTH = 110
 
@@ -16,8 +16,9 @@ def as_text(results: Results) -> str:
         blocks += [f"{target.name}\n{_columns(scores_table(target))}", "\n".join([*target.notes, *verdicts])]
     if results.overall:
         blocks.append(
-            "\n".join(["Over all targets", *(_verdict(wording.overall_statement(o)) for o in results.overall)])
+            "\n".join(["Verdicts over all targets", *(_verdict(wording.overall_statement(o)) for o in results.overall)])
         )
+    blocks += [f"{table.title}\n{_columns(table)}" for table in overall_tables(results)]
     blocks += [f"Left out: {problem}" for problem in results.skipped]
     text = "\n\n".join(filter(None, blocks)) or "There is no run on a target task to compare."
     # Any terminal can encode these, and a name cannot carry an escape sequence into it.

@@ -89,7 +89,7 @@ def _statement(method: MethodResult, comparison: Comparison) -> Statement:
     effects = comparison.effects
     speedup = effects.speedups.get("steps") if effects else None
     headline, details = "No speed-up can be measured", []
-    if effects and not speedup:
+    if effects and not speedup and any(seed.area for seed in effects.seeds):
         details = [f"Its final score differs from the baseline's by {with_interval(effects.final_gain, signed)}."]
     if effects and speedup:
         headline, about_threshold = _race(effects, speedup)
