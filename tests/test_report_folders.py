@@ -30,7 +30,7 @@ def rise(at, top=100, points=11):
 def write_run(folder, scores, method="dqn", seed=0, *, tasks=None, settings=None, config=None, cut=0, **summary):
     folder.mkdir(parents=True)
     steps = GAP * (len(scores) - 1)
-    values = Settings().as_dict() | {"steps": steps, "seed": seed} | (settings or {})
+    values = Settings(n_step=3, gamma=0.99).as_dict() | {"steps": steps, "seed": seed} | (settings or {})
     write_config(
         folder,
         RunConfig(
