@@ -135,10 +135,10 @@ def make_plan(study: StudyFile, beside: Path, out: Path, asked: int | None) -> P
         if wanted := asked or study.steps:
             with suppress(UsageError):  # the study's settings may no longer fit its first budget
                 design = Design(study, beside, first)
-                longest = max(entry.draft.rehearsal.settings.steps for entry in design.entries)
-                if wanted >= longest:
+                lengths = [entry.draft.rehearsal.settings.steps for entry in design.entries]
+                if wanted >= max(lengths):
                     extend_to = max(wanted, stored.extended or 0)
-                    return Plan(design, out, extend_to if extend_to > longest else None)
+                    return Plan(design, out, extend_to if extend_to > min(lengths) else None)
     return Plan(Design(study, beside, budget), out)
 
 
