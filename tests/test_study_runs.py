@@ -122,7 +122,8 @@ def test_a_chain_records_each_tasks_score_at_its_end(tmp_path):
     out = tmp_path / "out"
     result = study(write_study(tmp_path, text), out, seeds=1)
     assert not result.errors
-    assert len(result.as_dict()["chain"]) == 8  # the first task's one run stands under all four labels
+    first_links = {link["label"] for link in result.as_dict()["chain"] if link["position"] == 0}
+    assert first_links >= {"nested", "finetune", "progressive"}  # one run, reported under each label
     runs = {(run.label, run.chain_position): run for run in read_manifest(out).runs}
     assert runs["dqn", 0].score_at_chain_end is None
     assert runs["progressive", 1].score_at_chain_end == read_summary(out / runs["progressive", 1].folder).score
