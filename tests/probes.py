@@ -10,7 +10,7 @@ import headstart
 from headstart.training.checkpoint import Checkpoints
 
 QUICK = {"eval_episodes": 0, "threads": 1, "device": "cpu"}
-TINY_MLP = QUICK | {"encoder": "dense:32,dense:32", "batch_size": 16, "num_envs": 4}
+TINY_MLP = QUICK | {"encoder": "dense:32,dense:32", "batch_size": 16, "num_envs": 4, "dueling": False}
 TINY_CNN = QUICK | {"encoder": "conv:8:8:4,conv:8:3:2,dense:32", "batch_size": 8, "steps_per_update": 4}
 
 
@@ -61,6 +61,28 @@ class Corridor(gym.Env):
         right = action == self.way[self.cell]
         self.cell += int(right)
         return self.cell, float(right), not right or self.cell == len(self.way), False, {}
+
+
+class Riddle(gym.Env):
+    """Twenty questions a game. The answer depends on products of the numbers shown, so good features are all it takes."""
+
+    observation_space = gym.spaces.Box(-1, 1, (8,), np.float32)
+    action_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.asked = 0
+        return self.ask(), {}
+
+    def step(self, action):
+        x = self.numbers
+        reward = float(action == 2 * (x[0] * x[1] > 0) + (x[2] * x[3] > 0))
+        return self.ask(), reward, self.asked > 20, False, {}
+
+    def ask(self):
+        self.asked += 1
+        self.numbers = self.np_random.uniform(-1, 1, 8).astype(np.float32)
+        return self.numbers
 
 
 class Showing(gym.Env):

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from probes import TINY_MLP, assert_twins, rows, saved_state, weights
 
 import headstart
 from headstart.learning.device import Compute
 from headstart.learning.policies import Player, epsilon_greedy
-from probes import TINY_MLP, assert_twins, rows, saved_state, weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -8,6 +8,10 @@ from headstart.errors import EnvError, HeadstartError, RunError, Stopped, UsageE
 
 if TYPE_CHECKING:
     from headstart.api.agents import evaluate, load
+    from headstart.api.exchange import export, import_sb3
+    from headstart.api.inspection import inspect
+    from headstart.api.reports import report
+    from headstart.api.studies import bundled_studies, copy_study, study
     from headstart.api.training import distill, train
 
 # Each is imported on first use, since most need torch and `headstart --help` should not wait for it.
@@ -17,6 +21,8 @@ _MODULE_OF = {
     "evaluate": "agents",
     "load": "agents",
     "study": "studies",
+    "bundled_studies": "studies",
+    "copy_study": "studies",
     "report": "reports",
     "inspect": "inspection",
     "import_sb3": "exchange",
@@ -29,9 +35,16 @@ __all__ = [
     "RunError",
     "Stopped",
     "UsageError",
+    "bundled_studies",
+    "copy_study",
     "distill",
     "evaluate",
+    "export",
+    "import_sb3",
+    "inspect",
     "load",
+    "report",
+    "study",
     "train",
 ]
 

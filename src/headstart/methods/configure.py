@@ -10,7 +10,7 @@ from headstart.errors import UsageError
 from headstart.methods.parts.distil import distill, lessons
 from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import Agent
-from headstart.settings.presets import resolve
+from headstart.settings.presets import maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, Settings, validate
 from headstart.storage import PathLike
 from headstart.training.folder import RunConfig, SourceRecord, kept_source
@@ -70,7 +70,8 @@ def new_config(request: Request) -> tuple[RunConfig, list[Agent]]:
 def task_settings(task: Task, preset: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Settings:
     """An env's own time limit comes before our cap on a game's steps."""
     cap = max(resolve(task.kind, preset, {}).max_episode_steps, task.time_limit or 0)
-    return resolve(task.kind, preset, given, {"max_episode_steps": cap, **defaults})
+    budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
+    return resolve(task.kind, preset, given, {"max_episode_steps": cap, **budget, **defaults})
 
 
 def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any]) -> Settings:

@@ -34,7 +34,7 @@ def launch(request: Request, on_progress: OnProgress | None = None) -> RunResult
     out = request.out
     storage.check_free_or_ours(out, CONFIG_FILE, "run")
     # A new run is built before its folder is made, so that bad input leaves nothing behind.
-    runner = None if folder.is_run(out) else _build(request, *new_config(request), on_progress)
+    runner = None if _holds_a_run(out) else _build(request, *new_config(request), on_progress)
     with storage.claim_folder(out, CONFIG_FILE, "run"):
         if folder.is_run(out):
             stored, summary = folder.read_config(out), folder.read_summary(out)
@@ -49,6 +49,11 @@ def launch(request: Request, on_progress: OnProgress | None = None) -> RunResult
         assert runner
         summary = runner.run_to_end()
         return _result(out, runner.run.config, summary, runner.resumed_from)
+
+
+def _holds_a_run(out: Path) -> bool:
+    """Raises if the config there is somebody else's, before a lock file is put beside it."""
+    return folder.is_run(out) and bool(folder.read_config(out))
 
 
 def _build(request: Request, config: RunConfig, sources: list[Agent], on_progress: OnProgress | None) -> Runner:

@@ -20,11 +20,11 @@ def match_actions(name: str, theirs: Sequence[str], task: Task, *, need_all: boo
     if _unnamed(theirs) or _unnamed(ours):
         if len(theirs) != len(ours):
             raise UsageError(f"{both_sides}. Actions without names match by index, so their counts must be equal.")
-        return f"by index ({len(ours)} actions)"
+        return f"matched by index ({len(ours)} actions)"
     shared = [action for action in ours if action in theirs]
     if not shared or (need_all and len(shared) < len(ours)):
         raise UsageError(f"{both_sides}. It needs {'every' if need_all else 'at least one'} action of the task.")
-    return f"by name ({len(shared)} of {len(ours)}: {', '.join(shared)})"
+    return f"matched by name ({len(shared)} of {len(ours)}: {', '.join(shared)})"
 
 
 def union_of_actions(tasks: Sequence[Task]) -> tuple[str, ...]:

@@ -36,7 +36,7 @@ class Transfer(storage.Frozen):
     def lines(self) -> list[str]:
         lists = self.model_dump(exclude={"actions"})
         lines = [f"{name.replace('_', ' ')}: {', '.join(items)}" for name, items in lists.items() if items]
-        return lines + [f"actions of {source}: matched {how}" for source, how in self.actions.items()]
+        return lines + [f"actions of {source}: {how}" for source, how in self.actions.items()]
 
 
 class Origin(storage.Frozen):

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from headstart.errors import unknown
 from headstart.networks.actions import matching_actions
-from headstart.networks.inputs import Statistics
+from headstart.networks.inputs import Statistics, resized
 from headstart.networks.layers import Adapter, Affine
 from headstart.networks.spec import HEAD, ColumnSpec, Shape
 from headstart.settings.layers import LayerSpec
@@ -67,7 +67,10 @@ class Column(nn.Module):
     def lateral_inputs(self, traces: Sequence[Trace]) -> Inputs:
         """From the traces of the sources. No weight of this column takes part, so its target net can share them."""
         if self.spec.laterals == "adapter":
-            parts = {name: [traces[i].after[layer] for i, layer in feeds] for name, feeds in self.feeds.items()}
+            parts = {
+                name: [resized(traces[i].after[layer], self.adapters[name].sides) for i, layer in feeds]
+                for name, feeds in self.feeds.items()
+            }
             return {name: torch.cat(each, dim=-1) if len(each) > 1 else each[0] for name, each in parts.items()}
         parts = {name: [traces[i].before[layer] for i, layer in feeds] for name, feeds in self.feeds.items()}
         sums = {name: torch.stack(each).sum(0) for name, each in parts.items() if name != HEAD}
@@ -107,17 +110,16 @@ class Column(nn.Module):
         return self.adapters[name](sources) if name in self.adapters else sources
 
     def _add_adapter(self, layer: LayerSpec, previous: str, shape: Shape, sources: Sequence[ColumnSpec]) -> None:
-        """A layer reads each source's previous layer, if it has one of that name and size. The head reads the last."""
-        feeds, shapes = [], []
+        """A layer reads each source's previous layer, if it has one of that name. The head reads the last."""
+        feeds, widths = [], []
         for index, source in enumerate(sources):
             name = source.layers[-1].name if layer.name == HEAD else previous
-            source_shape = source.output_shapes().get(name)
-            if source_shape is not None and source_shape[:-1] == shape[:-1]:
+            if source_shape := source.output_shapes().get(name):
                 feeds.append((index, name))
-                shapes.append(source_shape)
+                widths.append(source_shape[-1])
         if feeds:
             self.feeds[layer.name] = feeds
-            self.adapters[layer.name] = Adapter(layer, shapes)
+            self.adapters[layer.name] = Adapter(layer, shape[:-1], widths)
 
     def _add_frozen_laterals(self, sources: Sequence[ColumnSpec]) -> None:
         for name in self.spec.layer_names[1:]:

@@ -70,16 +70,17 @@ def _arranged(stacks: Tensor, spec: ColumnSpec) -> Tensor:
     if stacks.ndim == 3:
         return stacks.flatten(1)
     if stacks.shape[2:] != spec.frame_shape:
-        stacks = _resized(stacks, spec.frame_shape)
+        stacks = resized(stacks.flatten(0, 1).float(), spec.frame_shape[:2]).reshape(-1, spec.stack, *spec.frame_shape)
     if any(spec.margin):
         stacks = F.pad(stacks, (0, 0, 0, spec.margin[1], 0, spec.margin[0]))
     return _tiled(stacks, spec.tile)
 
 
-def _resized(stacks: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """For a column that was trained on pictures of another size."""
-    pictures = stacks.flatten(0, 1).permute(0, 3, 1, 2).float()
-    return F.interpolate(pictures, shape[:2], mode="bilinear").permute(0, 2, 3, 1).reshape(-1, stacks.shape[1], *shape)
+def resized(pictures: Tensor, sides: tuple[int, ...]) -> Tensor:
+    """[batch, height, width, channels], for columns that were trained on pictures of another size."""
+    if pictures.shape[1:-1] == sides:
+        return pictures
+    return F.interpolate(pictures.permute(0, 3, 1, 2), sides, mode="bilinear").permute(0, 2, 3, 1)
 
 
 def _tiled(stacks: Tensor, tile: int) -> Tensor:

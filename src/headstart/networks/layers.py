@@ -48,13 +48,14 @@ class Affine(nn.Module):
 class Adapter(nn.Module):
     """The lateral of Rusu et al. (2016): U relu(V (alpha h)), with h the sources' layers side by side."""
 
-    def __init__(self, receiver: LayerSpec, source_shapes: Sequence[Shape]) -> None:
+    def __init__(self, receiver: LayerSpec, sides: Shape, widths: Sequence[int]) -> None:
         super().__init__()
-        self._widths = [shape[-1] for shape in source_shapes]
+        self.sides = sides  # of the feature maps that it takes; none after a dense layer
+        self._widths = widths
         reduced = max(1, self._widths[0] // 2)
-        self.alpha = nn.Parameter(torch.ones(len(source_shapes)))
+        self.alpha = nn.Parameter(torch.ones(len(widths)))
         self.v = Affine(LayerSpec(name="v", kind="dense", width=reduced), (sum(self._widths),))
-        self.u = Affine(receiver, (*source_shapes[0][:-1], reduced))
+        self.u = Affine(receiver, (*sides, reduced))
 
     def forward(self, sources: Tensor) -> Tensor:
         alpha = torch.cat([alpha.expand(width) for alpha, width in zip(self.alpha, self._widths, strict=True)])

@@ -9,7 +9,7 @@ from headstart.storage import Frozen
 ENCODERS = {
     "nature": "conv:32:8:4,conv:64:4:2,conv:64:3:1,dense:512",
     "small": "conv:16:3:1:1,conv:32:3:2:1,dense:128",
-    "mlp": "dense:256,dense:256",
+    "mlp": "dense:128,dense:128",
 }
 _COUNT = r":([1-9]\d{0,4})"
 _LAYER = re.compile(rf"conv{_COUNT}{_COUNT}{_COUNT}(?::(\d))?|dense{_COUNT}")

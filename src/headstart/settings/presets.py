@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from headstart.errors import unknown
+from headstart.errors import UsageError, unknown
 from headstart.settings.schema import Settings, validate
 
 Kind = Literal["atari", "maze", "image", "grid", "vector"]
@@ -18,7 +18,10 @@ _FAST_ATARI: Values = {
     "clip_rewards": True,
     "encoder": "nature",
     "layer_norm": False,
+    "dueling": False,
     "double_q": False,
+    "n_step": 3,
+    "huber_delta": 1.0,
     "batch_size": 32,
     "warmup_steps": 5_000,
     "target_sync_steps": 2_000,
@@ -50,24 +53,25 @@ _FAST: dict[Kind, Values] = {
         "replay_size": 50_000,
     },
     "maze": {
-        "steps": 6_000,
-        "num_envs": 4,
+        "steps": 20_000,  # for 8x8; see `maze_budget`
         "encoder": "nature",
-        "batch_size": 50,
-        "steps_per_update": 1,
-        "warmup_steps": 200,
-        "target_sync_steps": 100,
+        "layer_norm": False,
+        "dueling": True,
+        "batch_size": 32,
+        "warmup_steps": 500,
+        "target_sync_steps": 96,
         "gamma": 0.95,
         "n_step": 1,
-        "double_q": False,
-        "learning_rate": 5e-4,
-        "epsilon_steps": 2_000,
+        "huber_delta": 100.0,
+        "adam_epsilon": 1e-4,
+        "max_grad_norm": None,
+        "epsilon_end": 0.2,
+        "epsilon_steps": 100_000,
         "eval_episodes": 1,
         "practice_samples": 5_000,
         "practice_updates": 1_000,
-        "iteration_steps": 400,
-        "distill_steps": 1_000,
-        "kickstart_steps": 3_000,
+        "iteration_steps": 2_000,
+        "distill_steps": 4_000,
     },
     "atari": _FAST_ATARI,
 }
@@ -75,7 +79,9 @@ _FAST: dict[Kind, Values] = {
 _PLAIN_DQN: Values = {
     "n_step": 1,
     "double_q": False,
+    "dueling": False,
     "layer_norm": False,
+    "huber_delta": 1.0,
     "optimizer": "rmsprop",
     "learning_rate_end_ratio": 1.0,
     "max_grad_norm": None,
@@ -92,6 +98,9 @@ _PAPER: dict[Kind, Values] = {
     "maze": {
         "steps": 150_000,
         "max_episodes": 300,
+        "batch_size": 50,
+        "num_envs": 1,
+        "steps_per_update": 2,
         "learning_rate": 2.5e-4,
         "warmup_steps": 1_000,
         "target_sync_steps": 500,
@@ -153,6 +162,10 @@ _PHASE_LENGTHS = (*_LARGEST_SHARE, "iteration_updates", "eval_every", "eval_step
 def resolve(kind: Kind, preset: str, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Settings:
     """The preset, then a method's `defaults`, then what the user gave."""
     chosen = {**(defaults or {}), **given}
+    if defaults and "practice" in defaults and str(chosen["practice"]).lower() != defaults["practice"]:
+        raise UsageError(
+            f"This method means practice={defaults['practice']}, and you gave practice={given['practice']}."
+        )
     values = _preset(kind, preset, chosen.get("practice"))
     steps = _steps(chosen.get("steps", values["steps"]))
     values["schedule_steps"] = steps
@@ -166,6 +179,11 @@ def resolve(kind: Kind, preset: str, given: Mapping[str, Any], defaults: Mapping
         values["warmup_steps"] = min(values["warmup_steps"], steps - 1)
         values["replay_size"] = max(values["replay_size"], min(steps // 4, 1_000_000))
     return validate(values | chosen)
+
+
+def maze_budget(picture_side: int) -> int:
+    """The default steps of `fast`: 20k for an 8x8 maze, which is 40 pixels wide, and 80k for a 16x16, which is 64."""
+    return round(_FAST["maze"]["steps"] * (picture_side / 40) ** 3 / 10_000) * 10_000
 
 
 def scaled_down(settings: Settings, steps: int) -> Values:

@@ -65,7 +65,7 @@ class Settings(Frozen):
     # Network
     encoder: Annotated[str, Text, AfterValidator(_valid_encoder)] = "mlp"
     layer_norm: bool = True
-    dueling: bool = False
+    dueling: bool = True
 
     # Learning
     batch_size: Annotated[PositiveCount, Field(le=65_536)] = 128
@@ -73,13 +73,13 @@ class Settings(Frozen):
     warmup_steps: Count = 1_000
     target_sync_steps: PositiveCount = 256
     gamma: Fraction = 0.99
-    n_step: Annotated[PositiveCount, Field(le=1000)] = 3
+    n_step: Annotated[PositiveCount, Field(le=1000)] = 5
     double_q: bool = True
-    huber_delta: Positive = 1.0
+    huber_delta: Positive = 100.0
     optimizer: Literal["adam", "rmsprop"] = "adam"
     adam_epsilon: Positive = 1e-8
     learning_rate: Rate = 1e-3
-    learning_rate_end_ratio: Fraction = 0.05
+    learning_rate_end_ratio: Fraction = 0.02
     max_grad_norm: Rate | None = 10.0
     schedule_steps: PositiveCount = 100_000
 

@@ -19,7 +19,7 @@ def column_beside(run: Run, sources: Mapping[str, Network]) -> Network:
     columns = frozen_columns(sources.values())
     spec = column_spec(run.task, settings)
     spec = spec.model_copy(update={"laterals": settings.laterals, "reads": tuple(range(len(columns)))})
-    actions = dict.fromkeys(sources, "not at all, as adapters read hidden layers only")
+    actions = dict.fromkeys(sources, "not used, as adapters read hidden layers only")
     if settings.laterals == "frozen":
         check_frozen_laterals(spec, [column.spec for column in columns])
         actions = {name: match_actions(name, source.top.spec.actions, run.task) for name, source in sources.items()}

@@ -38,7 +38,7 @@ def inherit(run: Run, name: str, source: Network) -> tuple[Network, Phase]:
         copied = [layer for layer in copied if layer != HEAD]
     actions = {name: match_actions(name, theirs.actions, run.task)} if HEAD in copied else {}
     check_can_copy(name, source.top, network.top, copied)
-    run.transfer = report(run, network, copied=copied, actions=actions or {name: "not at all, as the head is fresh"})
+    run.transfer = report(run, network, copied=copied, actions=actions or {name: "not used, as the head is fresh"})
     return network, Do("start-up", lambda: copy_layers(source.top, network.top, copied))
 
 

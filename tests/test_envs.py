@@ -1,0 +1,120 @@
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence, Text, Tuple
+from probes import QUICK, Counter, Showing
+
+import headstart
+from headstart import UsageError
+from headstart.envs.observations import frame_format
+from headstart.envs.task import open_task
+
+
+def pixels(*shape):
+    return Box(0, 255, shape, np.uint8)
+
+
+@pytest.mark.parametrize("env", ["PongNoFrameskip-v4", "ALE/Pong-v5", "ale_py:ALE/Pong-v5", "Pong-v4", "ALE/Pong"])
+def test_ten_steps_are_forty_frames_under_each_spelling(env):
+    game = open_task(env).make_env()
+    observation, at_start = game.reset(seed=0)
+    at_end = [game.step(0)[4] for _ in range(10)][-1]
+    assert at_end["episode_frame_number"] - at_start["episode_frame_number"] == 40
+    assert observation.shape == (4, 84, 84)
+
+
+def test_an_atari_id_keeps_its_meaning():
+    stickiness = [
+        open_task(e).emulator_options()["repeat_action_probability"] for e in ("ALE/Pong-v5", "PongNoFrameskip-v4")
+    ]
+    assert stickiness == [0.25, 0]
+    assert len(open_task("ALE/Pong-v5", {"full_action_space": True}).actions) == 18
+
+
+def test_an_action_out_of_range_does_not_hang_the_emulator():
+    game = open_task("ALE/Pong-v5").make_env()
+    game.reset(seed=0)
+    with pytest.raises(UsageError, match="0 to 5"):
+        game.step(6)
+
+
+@pytest.mark.parametrize("shape", [(48, 48), (40, 64), (210, 160), (10, 10)])
+def test_one_picture_in_any_layout_or_scale_is_one_frame(shape):
+    picture = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
+    first = picture.transpose(2, 0, 1)
+    forms = [
+        (pixels(*first.shape), first),
+        (Box(0, 1, picture.shape), np.float32(picture / 255)),
+        (Box(-1, 1, first.shape, np.float64), first / 127.5 - 1),
+        (Box(0, 255, picture.shape), np.float32(picture)),
+        (Dict(pixels=pixels(*picture.shape)), {"pixels": picture}),
+    ]
+    expected = frame_format(pixels(*picture.shape)).frame(picture)
+    assert expected.shape == (*(shape if max(shape) < 96 else (84, 84)), 3)
+    for space, observation in forms:
+        np.testing.assert_allclose(frame_format(space).frame(observation), expected, atol=1e-3)
+
+
+def test_an_ambiguous_shape_asks():
+    with pytest.raises(UsageError, match="image_layout=hwc"):
+        frame_format(pixels(3, 64, 3))
+    picture = np.arange(27, dtype=np.uint8).reshape(3, 3, 3)
+    assert frame_format(pixels(3, 3, 3), "chw").frame(picture)[0, 0].tolist() == [0, 9, 18]
+    assert frame_format(pixels(3, 3, 3), "hwc").frame(picture)[0, 0].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("space", "kind"),
+    [
+        (pixels(50, 70), "image"),
+        (pixels(120, 160, 3), "image"),
+        (pixels(2, 40, 40, 3), "image"),
+        (Box(0, 5000, (40, 40, 1)), "image"),
+        (Box(0, 1, (10, 10, 4), bool), "grid"),
+        (MultiBinary((5, 7)), "grid"),
+        (Box(-np.inf, np.inf, (4, 6), np.float64), "vector"),
+        (Box(0, 1, ()), "vector"),
+        (Discrete(5, start=-2), "vector"),
+        (MultiDiscrete([3, 4]), "vector"),
+        (Tuple([Discrete(3), Box(0, 1, (2,))]), "vector"),
+        (Dict(where=Box(0, 9, (2,), int), more=Dict(has=MultiBinary(3), mood=Discrete(2))), "vector"),
+    ],
+    ids=str,
+)
+def test_any_usual_space_trains_practises_and_plays(tmp_path, space, kind):
+    env = partial(Showing, space, actions=Discrete(2, start=5))
+    headstart.train(env, tmp_path, method="practice", steps=32, batch_size=4, **QUICK)
+    agent = headstart.load(tmp_path)
+    observation, _ = env().reset()
+    assert agent.task.kind == kind
+    assert agent.act(observation) == 5 + agent.q_values(observation).argmax()
+
+
+SHARED = Counter()
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("Pendulum-v1", "DQN picks one of a fixed list"),
+        ("CartPol-v1", "Did you mean 'CartPole-v1'"),
+        ("no_such_module:Env-v0", "No module 'no_such_module'"),
+        (partial(Showing, Discrete(2), actions=MultiDiscrete([2, 2])), "Make them Discrete"),
+        (partial(Showing, Dict(mission=Text(9), at=Discrete(2))), r"\['mission'\] is a Text space"),
+        (partial(Showing, Sequence(Discrete(2))), "no fixed size"),
+        (partial(Showing, Box(0, 255, (40, 40)), np.full((40, 40), 0.5)), r"lie in 0\.\.1"),
+        (Counter(), "a function that makes a new one"),
+        (lambda: SHARED, "the same env each time"),
+        (lambda: gym.make_vec("CartPole-v1", 2), "must return a gymnasium.Env"),
+    ],
+)
+def test_what_cannot_be_trained_on_is_refused(env, message):
+    with pytest.raises(UsageError, match=message):
+        open_task(env)
+
+
+def test_pictures_outside_their_declared_range_are_an_error():
+    with pytest.raises(headstart.EnvError, match="runs from 200 to 200, but its space says 0 to 1"):
+        open_task(partial(Showing, Box(0, 1, (40, 40)), np.full((40, 40), 200.0)))

@@ -1,0 +1,94 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from probes import TINY_CNN, TINY_MLP, Corridor, Counter, assert_twins, saved_state, weights
+
+import headstart
+from headstart.methods.configure import Request
+from headstart.methods.launch import launch
+
+MAZE = "headstart/Maze8-v0"
+SHORT = {"steps": 160, "practice_samples": 200, "practice_updates": 10, "iterations": 2, "iteration_updates": 3}
+
+
+def changed_layers(first, second):
+    first, second = weights(first), weights(second)
+    return {
+        name.split(".")[3] for name in first if ".layers." in name and not np.array_equal(first[name], second[name])
+    }
+
+
+@pytest.fixture(scope="module")
+def untrained(tmp_path_factory):
+    return headstart.train(MAZE, tmp_path_factory.mktemp("dqn"), learning_rate=0, **SHORT, **TINY_CNN)
+
+
+def test_practice_hands_over_the_conv_layers_alone(tmp_path, untrained):
+    result = headstart.train(MAZE, tmp_path, method="practice", learning_rate=0, **SHORT, **TINY_CNN)
+    assert changed_layers(untrained, tmp_path) == {"conv1", "conv2"}
+    assert changed_layers(tmp_path / "practised.safetensors", tmp_path) == {"dense1"}
+    assert (result.steps, result.samples["practice"]) == (160, 200)
+
+
+def test_an_mlp_hands_over_its_hidden_layers(tmp_path):
+    for method in ("dqn", "practice"):
+        headstart.train("CartPole-v1", tmp_path / method, method=method, learning_rate=0, **SHORT, **TINY_MLP)
+    assert changed_layers(tmp_path / "dqn", tmp_path / "practice") == {"dense1", "dense2"}
+
+
+def test_later_practice_moves_the_dense_layer_and_never_the_head(tmp_path, untrained):
+    settings = SHORT | TINY_CNN | {"learning_rate": 0, "target_sync_steps": 10**6}
+    headstart.train(MAZE, tmp_path, method="iterative-practice", **settings)
+    assert changed_layers(untrained, tmp_path) == {"conv1", "conv2", "dense1"}
+    assert changed_layers(tmp_path / "practised.safetensors", tmp_path) == {"dense1"}
+    target = saved_state(tmp_path)["training"]["loop"]["learner"]["target"]
+    assert np.array_equal(target["layers.dense1.weight"], weights(tmp_path)["columns.0.layers.dense1.weight"])
+
+
+@pytest.mark.parametrize(("lock", "moved"), [(True, {"dense1", "head"}), (False, {"conv1", "conv2", "dense1", "head"})])
+def test_practised_layers_can_be_locked(tmp_path, lock, moved):
+    headstart.train(MAZE, tmp_path, method="iterative-practice", lock_practised=lock, **SHORT, **TINY_CNN)
+    assert changed_layers(tmp_path / "practised.safetensors", tmp_path) == moved
+
+
+def test_stretches_of_rl_can_be_counted_in_episodes(tmp_path):
+    settings = SHORT | TINY_MLP | {"iteration_episodes": 20, "iterations": 9, "num_envs": 1}
+    result = headstart.train(Counter, tmp_path, method="iterative-practice", **settings)
+    assert result.episodes == 53
+    assert saved_state(tmp_path)["practice"]["updates"] == 10 + 2 * 3
+
+
+def test_the_user_is_told_how_much_practice_learned(tmp_path):
+    settings = SHORT | TINY_MLP | {"practice_updates": 300}
+    learned = headstart.train("CartPole-v1", tmp_path / "a", method="practice", **settings)
+    idle = headstart.train("CartPole-v1", tmp_path / "b", method="practice", practice_learning_rate=0, **settings)
+    assert (learned.practice_error < 0.1, learned.notes) == (True, [])
+    assert idle.practice_error > 0.95
+    assert "learned next to nothing" in idle.notes[0]
+
+
+def test_practice_done_in_another_run_equals_a_runs_own(tmp_path):
+    request = partial(Request, env="CartPole-v1", settings=SHORT | TINY_MLP)
+    shared = launch(request(tmp_path / "shared", method="practice", practice_only=True))
+    borrowed = launch(request(tmp_path / "borrowed", method="iterative-practice", practice_from=shared.out))
+    assert_twins(borrowed, launch(request(tmp_path / "own", method="iterative-practice")))
+    assert shared.steps == 0
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"method": "practice"},
+        {"method": "iterative-practice"},
+        {"prioritized": True, "dueling": True},
+        {"preset": "paper"},
+    ],
+    ids=str,
+)
+def test_a_tiny_task_is_learned_and_solved_again_after_loading(tmp_path, given):
+    settings = TINY_MLP | {"steps": 2000, "steps_per_update": 2, "learning_rate": 3e-3, "target_sync_steps": 50}
+    settings |= {"warmup_steps": 100, "epsilon_steps": 1000, "practice_updates": 100, "iteration_updates": 10}
+    headstart.train("probes:Corridor-v0", tmp_path, env_args={"length": 4}, **settings | given)
+    agent, env = headstart.load(tmp_path), Corridor(length=4)
+    assert [agent.act(cell) for cell in range(4)] == env.way.tolist()
