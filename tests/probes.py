@@ -64,7 +64,7 @@ class Corridor(gym.Env):
 
 
 class Riddle(gym.Env):
-    """Twenty questions a game. The answer depends on products of the numbers shown, so good features are all it takes."""
+    """Twenty questions a game. Answers depend on products of the numbers shown, so good features are all it takes."""
 
     observation_space = gym.spaces.Box(-1, 1, (8,), np.float32)
     action_space = gym.spaces.Discrete(4)

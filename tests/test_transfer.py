@@ -59,7 +59,7 @@ def mean_curve(folder, **given):
 
 @pytest.fixture(scope="module")
 def solver_and_baseline(tmp_path_factory):
-    solver = headstart.train(Riddle, tmp_path_factory.mktemp("solver"), steps=4000, seed=100, **RIDDLE)
+    solver = headstart.train(Riddle, tmp_path_factory.mktemp("solver"), steps=8000, seed=100, **RIDDLE)
     assert headstart.evaluate(solver, device="cpu").mean > 17
     return solver, mean_curve(tmp_path_factory.mktemp("dqn"))
 
@@ -231,7 +231,8 @@ def test_unnamed_actions_match_by_index_when_the_counts_are_equal(tmp_path, expe
 def test_a_teacher_fades_once_it_is_caught_up_with_or_if_it_is_no_use(tmp_path, expert):
     settings = LEARNING | {"method": "kickstart", "sources": [expert], "steps": 1200, "epsilon_end": 0}
     caught_up = corridor(tmp_path / "same", kickstart_steps=2000, **settings)
-    assert (saved_state(caught_up)["lead"]["lead"], saved_state(caught_up)["lead"]["teacher_score"]) == (0, LENGTH)
+    assert saved_state(caught_up)["lead"]["lead"] == 0
+    assert not caught_up.notes
     assert "no better than random" in corridor(tmp_path / "other", names=("D", "C", "B", "A"), **settings).notes[0]
 
 

@@ -1,6 +1,8 @@
 """The cores and memory that this process may use, container limits included."""
 
+import ctypes
 import math
+import platform
 from pathlib import Path
 
 import psutil
@@ -21,6 +23,14 @@ def usable_memory() -> int:
     """Bytes that are free now, or the container's limit where that is less."""
     limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
     return min([psutil.virtual_memory().available, *(int(limit) for (limit,) in limits if limit.isdigit())])
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each update's large tensors to the system, only to fault them in again at the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
 
 
 def gigabytes(size: float) -> str:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from headstart.errors import UsageError
+from headstart.machine import keep_freed_memory
 from headstart.networks.network import Network
 
 EAGER_CALLS_BEFORE_CAPTURE = 3
@@ -37,6 +38,7 @@ class Compute:
     @contextmanager
     def in_use(self, threads: int) -> Iterator[None]:
         """Set torch up for a run that can be repeated bit for bit, and put it back afterwards."""
+        keep_freed_memory()
         earlier_threads = torch.get_num_threads()
         torch.set_num_threads(threads)
         try:

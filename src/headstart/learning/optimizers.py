@@ -45,7 +45,10 @@ class Optimizer(Stateful):
         """What to divide the gradients by, to clip their norm."""
         if not self._max_grad_norm:
             return None
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        if gradients[0].is_cpu and max(map(Tensor.numel, gradients)) > 100_000:  # there, only `dot` uses every core
+            norm = torch.stack([flat @ flat for flat in map(Tensor.ravel, gradients)]).sum().sqrt()
+        else:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         return (norm / self._max_grad_norm).clamp(min=1)
 
     def _apply(

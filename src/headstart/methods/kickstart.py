@@ -16,6 +16,7 @@ from headstart.training.run import Run
 
 CHECKS = 5
 GAMES_PER_CHECK = 4
+CHECK_EPSILON = 0.05
 GUIDED_SHARE = 0.5  # of the exploratory actions, at first; the rest stay random
 
 
@@ -75,5 +76,5 @@ class TeachersLead(Stateful):
         self._run.ledger.count_samples("kickstart", sum(game.length for games in results for game in games))
 
     def _play(self, player: Player | None) -> list[Game]:
-        protocol = evaluation.Protocol(GAMES_PER_CHECK, self._run.settings.epsilon_end)
+        protocol = evaluation.Protocol(GAMES_PER_CHECK, CHECK_EPSILON)
         return evaluation.play(self._games, player, protocol, self._run.seed("kickstart", self.checks), self._run.tick)

@@ -55,8 +55,7 @@ _FAST: dict[Kind, Values] = {
     "maze": {
         "steps": 20_000,  # for 8x8; see `maze_budget`
         "encoder": "nature",
-        "layer_norm": False,
-        "dueling": True,
+        "prioritized": True,
         "batch_size": 32,
         "warmup_steps": 500,
         "target_sync_steps": 96,
@@ -65,12 +64,15 @@ _FAST: dict[Kind, Values] = {
         "huber_delta": 100.0,
         "adam_epsilon": 1e-4,
         "max_grad_norm": None,
-        "epsilon_end": 0.2,
+        "epsilon_end": 0.5,
+        "epsilon_tail": 0.05,
         "epsilon_steps": 100_000,
         "eval_episodes": 1,
         "practice_samples": 5_000,
         "practice_updates": 1_000,
+        "practice_learning_rate": 5e-4,
         "iteration_steps": 2_000,
+        "iteration_updates": 20,
         "distill_steps": 4_000,
     },
     "atari": _FAST_ATARI,
@@ -81,12 +83,14 @@ _PLAIN_DQN: Values = {
     "double_q": False,
     "dueling": False,
     "layer_norm": False,
+    "prioritized": False,
     "huber_delta": 1.0,
     "optimizer": "rmsprop",
     "learning_rate_end_ratio": 1.0,
     "max_grad_norm": None,
     "scaling": "unit",
     "epsilon_end": 0.1,
+    "epsilon_tail": None,
     "laterals": "frozen",
     "temperature": 1.0,
     "precision": "float32",
@@ -178,6 +182,10 @@ def resolve(kind: Kind, preset: str, given: Mapping[str, Any], defaults: Mapping
             values[name] = min(values[name], max(int(steps * share), _SMALLEST.get(name, 1)))
         values["warmup_steps"] = min(values["warmup_steps"], steps - 1)
         values["replay_size"] = max(values["replay_size"], min(steps // 4, 1_000_000))
+    for earlier, later in (("epsilon_start", "epsilon_end"), ("epsilon_end", "epsilon_tail")):
+        bound = (values | chosen)[earlier]
+        if isinstance(bound, int | float) and values[later] is not None:  # no default makes epsilon rise
+            values[later] = min(values[later], max(bound, 0))
     return validate(values | chosen)
 
 

@@ -16,12 +16,12 @@ from headstart.training.run import Run
 def architecture_of(sources: Sequence[Agent]) -> dict[str, Any]:
     """The settings that rebuild the first source's top column."""
     spec = sources[0].network.top.spec
-    return {
+    head = {"dueling": spec.dueling} if spec.outputs == "values" else {}  # a student's head is never copied
+    return head | {
         "encoder": describe_encoder(spec.layers),
         "frame_stack": spec.stack,
         "scaling": spec.scaling,
         "layer_norm": spec.layer_norm,
-        "dueling": spec.dueling,
     }
 
 
