@@ -21,7 +21,7 @@ def pong(tmp_path_factory):
 @pytest.mark.parametrize("extra", [{}, {"prioritized": True, "dueling": True}, {"optimizer": "rmsprop"}])
 def test_graphs_change_nothing_while_rates_and_draws_vary(tmp_path, extra):
     for graphs in (True, False):
-        headstart.train("CartPole-v1", tmp_path / str(graphs), steps=1500, cuda_graphs=graphs, **ON_GPU, **extra)
+        headstart.train("CartPole-v1", tmp_path / str(graphs), steps=1500, cuda_graphs=graphs, **ON_GPU | extra)
     assert_twins(tmp_path / "True", tmp_path / "False")
 
 

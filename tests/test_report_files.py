@@ -26,7 +26,7 @@ def study(tmp_path_factory):
     for index, (label, crossings) in enumerate(CURVES.items()):
         for seed, at in enumerate(crossings):
             method, folder = "practice" if index else "dqn", f"runs/{index}-{seed}"
-            shared = {"config": {"practice_from": "practice"}, "practice_error": 0.1} if index else {}
+            shared = {"config": {"practice_from": "../practice"}, "practice_error": 0.1} if index else {}
             write_run(root / folder, rise(at), method, seed, **shared)
             entries.append({"folder": folder, "task": f"@{HOSTILE}", "label": label, "method": method, "seed": seed})
     write_study(root, entries, practice="shared")

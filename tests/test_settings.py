@@ -67,6 +67,12 @@ def test_fast_gives_every_method_the_same_base_and_fits_any_budget(kind):
         assert resolve(kind, "fast", {"steps": steps}).warmup_steps < steps
 
 
+def test_a_length_that_is_given_beats_the_presets_other_way_to_measure_it():
+    assert resolve("atari", "paper", {"eval_episodes": 2}).eval_steps == 0
+    maze = resolve("maze", "paper", {"steps": 5000, "iteration_steps": 100})
+    assert (maze.max_episodes, maze.iteration_episodes) == (None, None)
+
+
 def test_scaling_down_keeps_the_proportions():
     scaled = scaled_down(resolve("atari", "paper", {}), 100_000)
     assert [scaled[name] for name in ("warmup_steps", "epsilon_steps", "distill_steps")] == [500, 10_000, 40_000]

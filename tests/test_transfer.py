@@ -92,6 +92,14 @@ def test_a_teacher_is_asked_once_about_each_step(tmp_path, expert, monkeypatch):
     assert sum(asked) == 100 + BRIEF["num_envs"]  # and about the steps that would come next
 
 
+def test_distill_takes_trains_settings(tmp_path, expert):
+    digests = {
+        headstart.load(headstart.distill([expert], tmp_path / name, **BRIEF | {name: 0.01})).digest()
+        for name in ("learning_rate", "distill_learning_rate")
+    }
+    assert len(digests) == 1
+
+
 def test_a_nested_chain_has_two_columns_and_a_student_of_all_earlier_tasks(tmp_path):
     agent = corridor(tmp_path / "0", **BRIEF)
     for key in (1, 2, 3):

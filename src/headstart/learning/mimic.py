@@ -36,13 +36,13 @@ class MimicLearner(Learner):
         self.regressors = nn.ModuleList(dense(student.top.spec.layers[-1].width, w) for w in feature_widths if w)
         initialise(self.regressors, int(rng.integers(2**31)))
         optimizer = Adam(nn.ModuleList([student, self.regressors]).to(compute.device), settings.max_grad_norm)
-        share = -(-settings.batch_size // len(replays))
+        share = -(-(settings.distill_batch_size or settings.batch_size) // len(replays))
         super().__init__(student, optimizer, replays, share * len(replays), compute, rng)
 
     def catch_up(self, step: int) -> None:
         """`step` counts the steps of each task."""
         settings = self.settings
-        due = int(step * len(self.replays) / settings.steps_per_update)
+        due = int(step * len(self.replays) / (settings.distill_steps_per_update or settings.steps_per_update))
         rate = settings.distill_learning_rate * schedules.rate_factor(step, settings, settings.distill_steps)
         self.update_until(due, rate)
 

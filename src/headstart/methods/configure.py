@@ -1,5 +1,6 @@
 """From what the user asked for to a run's config: a new one, or the stored one, checked against the request."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from headstart.methods.parts.distil import distill, lessons
 from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import Agent
 from headstart.settings.presets import maze_budget, resolve
-from headstart.settings.schema import MACHINE_SETTINGS, Settings, validate
+from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
 from headstart.storage import PathLike
 from headstart.training.folder import RunConfig, SourceRecord, kept_source
 
@@ -63,7 +64,7 @@ def new_config(request: Request) -> tuple[RunConfig, list[Agent]]:
         sources=records,
         settings=settings.as_dict(),
         practice_only=request.practice_only,
-        practice_from=str(request.practice_from) if request.practice_from else None,
+        practice_from=os.path.relpath(request.practice_from, request.out) if request.practice_from else None,
     ), sources
 
 
@@ -75,11 +76,12 @@ def task_settings(task: Task, preset: str, given: Mapping[str, Any], defaults: M
 
 
 def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any]) -> Settings:
-    """For a student, `steps` and `distill_steps` are one thing: the steps on each task."""
+    """For a student, `steps`, `learning_rate` and the like are one thing with their `distill_` twins."""
     usual = resolve(tasks[0].kind, preset, {})
     steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
     cap = max(usual.max_episode_steps, *(task.time_limit or 0 for task in tasks))
     defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, "max_episode_steps": cap}
+    defaults |= {f"distill_{name}": value for name, value in given.items() if f"distill_{name}" in SETTING_NAMES}
     return resolve(tasks[0].kind, preset, given, defaults)
 
 
@@ -102,8 +104,7 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
         for name in ("env", "env_args", "frames", "actions"):
             _check_same(request, name, getattr(task, name), getattr(stored.tasks[0], name))
         tasks = (stored.tasks[0].model_copy(update={"factory": task.factory}),)
-    moved = {"practice_from": str(request.practice_from)} if request.practice_from and stored.practice_from else {}
-    return stored.model_copy(update={"tasks": tasks, "settings": settings, **moved}), sources
+    return stored.model_copy(update={"tasks": tasks, "settings": settings}), sources
 
 
 def _continued_settings(request: Request, stored: RunConfig) -> dict[str, Any]:

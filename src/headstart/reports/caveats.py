@@ -77,7 +77,7 @@ def _cut_games_that_count(target: Target, arm: Arm) -> int:
 def _sharing(arm: Arm) -> Iterator[str]:
     configs = [seed.run.config for seed in arm.distinct if seed.run.config]
     sources = Counter(digest for config in configs for digest in {source.digest for source in config.sources})
-    practices = Counter(config.practice_from for config in configs if config.practice_from)
+    practices = Counter(seed.run.borrowed_practice for seed in arm.distinct if seed.run.borrowed_practice)
     for what, uses in (("sources", sources), ("practice", practices)):
         if max(uses.values(), default=0) > 1:
             yield f"Its seeds share the same {what}, so the interval leaves out the luck of that one head start."

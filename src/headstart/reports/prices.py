@@ -68,8 +68,8 @@ def _parents(run: RunRecord) -> Iterator[tuple[Path, bool]]:
         yield from ((Path(path), True) for path in run.entry.supplied)
     elif run.config:
         yield from ((Path(source.path), True) for source in run.config.sources)
-        if run.config.practice_from:
-            yield Path(run.config.practice_from), False
+        if run.borrowed_practice:
+            yield run.borrowed_practice, False
 
 
 def _charged_seconds(run: RunRecord) -> float:

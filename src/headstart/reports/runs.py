@@ -33,6 +33,11 @@ class RunRecord:
         return self.entry.seed if self.entry else int(self.setting("seed"))
 
     @property
+    def borrowed_practice(self) -> Path | None:
+        shared = self.config.practice_from if self.config else None
+        return (self.folder / shared).resolve() if shared else None
+
+    @property
     def budget(self) -> int:
         return self.entry.steps if self.entry else int(self.setting("steps"))
 

@@ -36,9 +36,11 @@ _FAST_ATARI: Values = {
     "practice_updates": 4_000,
     "practice_learning_rate": 5e-4,
     "iteration_steps": 20_000,
-    "distill_steps": 150_000,
-    "distill_learning_rate": 5e-4,
-    "temperature": 0.01,
+    "distill_steps": 300_000,
+    "distill_batch_size": 128,
+    "distill_steps_per_update": 8,
+    "distill_epsilon": 0.05,
+    "temperature": 0.03,
     "kickstart_steps": 200_000,
 }
 _FAST: dict[Kind, Values] = {
@@ -93,6 +95,9 @@ _PLAIN_DQN: Values = {
     "epsilon_tail": None,
     "laterals": "frozen",
     "temperature": 1.0,
+    "distill_batch_size": None,
+    "distill_steps_per_update": None,
+    "distill_epsilon": 0.1,
     "precision": "float32",
 }
 _PAPER: dict[Kind, Values] = {
@@ -159,6 +164,12 @@ _LARGEST_SHARE = {
     "distill_steps": 1.0,
     "kickstart_steps": 0.5,
 }
+# Two ways to measure one length: giving the first turns the preset's second off.
+_RIVALS = {
+    "steps": ("max_episodes", None),
+    "eval_episodes": ("eval_steps", 0),
+    "iteration_steps": ("iteration_episodes", None),
+}
 _SMALLEST = {"statistics_samples": 200, "practice_samples": 100}
 _PHASE_LENGTHS = (*_LARGEST_SHARE, "iteration_updates", "eval_every", "eval_steps")
 
@@ -174,8 +185,9 @@ def resolve(kind: Kind, preset: str, given: Mapping[str, Any], defaults: Mapping
     steps = _steps(chosen.get("steps", values["steps"]))
     values["schedule_steps"] = steps
     values.setdefault("eval_every", max(steps // 10, 10_000) if kind == "atari" else max(steps // 20, 100))
-    if "steps" in chosen:
-        values["max_episodes"] = None
+    for name, (rival, off) in _RIVALS.items():
+        if name in chosen:
+            values[rival] = off
     values = Settings().as_dict() | values
     if preset == "fast":
         for name, share in _LARGEST_SHARE.items():

@@ -119,6 +119,8 @@ class Settings(Frozen):
     laterals: Literal["adapter", "frozen"] = "adapter"
     random_columns: bool = False
     distill_steps: PositiveCount = 10_000
+    distill_batch_size: Annotated[PositiveCount, Field(le=65_536)] | None = None
+    distill_steps_per_update: Annotated[float, Field(ge=0.01)] | None = None
     distill_replay_size: PositiveCount = 100_000
     distill_epsilon: Fraction = 0.1
     distill_learning_rate: Rate = 1e-3

@@ -37,7 +37,7 @@ class RunConfig(storage.Frozen):
     settings: dict[str, Any]
     # A study does practice once for the runs that share it: one run stops after practice, and the others start there.
     practice_only: bool = False
-    practice_from: str | None = None
+    practice_from: str | None = None  # relative to this run's folder
     versions: dict[str, str] = Field(default_factory=lambda: {name: metadata.version(name) for name in LIBRARIES})
 
 

@@ -56,7 +56,7 @@ def practise(run: Run, training: Training, q_learner: TDLearner) -> list[Phase]:
     ]
     shared = run.config.practice_from
     phases = [
-        *([Do("practice", lambda: _take_over(run, Path(shared)))] if shared else own_practice),
+        *([Do("practice", lambda: _take_over(run, run.folder / shared))] if shared else own_practice),
         Do("practice", lambda: _review(run, network, learner)),
     ]
     if run.config.practice_only:

@@ -1,0 +1,42 @@
+"""What format version 1 stored must open, whole, in every later release. Never write these fixtures again."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from probes import rows, saved_state, weights
+
+import headstart
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).parent / "fixtures/v1", tmp_path / "v1")
+
+
+def test_an_agent_gives_the_same_values_and_serves_as_a_source(stored):
+    agent = headstart.load(stored / "agent.safetensors")
+    values = agent.q_values(agent.make_env().reset()[0])
+    np.testing.assert_allclose(values, [0.56533718, 0.14296448, 0.95000994, 0.56967700], atol=1e-5)
+    chained = headstart.train("headstart/Maze8Walls-v0", stored / "next", method="nested", sources=[agent], steps=20)
+    assert chained.transfer["frozen_columns"] == ["headstart/Maze8-v0 + headstart/Maze8Goal-v0"]
+
+
+def test_a_run_that_was_stopped_halfway_goes_on(stored):
+    """It is nested, with iterative practice and prioritised replay, and its source's folder is gone."""
+    run = stored / "run"
+    episodes, student = rows(run), {k: v for k, v in weights(run).items() if k.startswith("columns.0")}
+    result = headstart.train("CartPole-v1", run, device="cpu")
+    assert (result.resumed_from, result.steps, result.updates, result.notes) == (100, 200, 45, [])
+    assert rows(run)[: len(episodes)] == episodes
+    assert all(np.array_equal(weights(run)[name], value) for name, value in student.items())
+    assert saved_state(run)["training"]["loop"]["learner"]["optimizer"]["count"] == 45
+
+
+def test_a_study_is_reported_and_takes_another_seed(stored):
+    agents = {path: path.read_bytes() for path in stored.glob("study/runs/*/agent.safetensors")}
+    assert "practice" in headstart.report(stored / "study").text
+    assert not headstart.study(stored / "study.toml", stored / "study", seeds=2, jobs=1, device="cpu").errors
+    assert (len(agents), len(list(stored.glob("study/runs/*")))) == (3, 6)
+    assert all(path.read_bytes() == content for path, content in agents.items())
