@@ -47,10 +47,8 @@ def methods(root: Path) -> RunResult:
 def evaluation(agent: RunResult) -> None:
     marks = []
     result = headstart.evaluate(agent, episodes=32, device="cpu", progress=lambda _: marks.append(time.perf_counter()))
-    steps_per_second = sum(result.lengths) / (marks[-1] - marks[0])
-    print(
-        f"Evaluation: {steps_per_second:,.0f} steps/s, {steps_per_second / emulator_steps_per_second():.0%} of the emulator's"
-    )
+    speed = sum(result.lengths) / (marks[-1] - marks[0])
+    print(f"Evaluation: {speed:,.0f} steps/s, {speed / emulator_steps_per_second():.0%} of the bare emulator's")
 
 
 def other_tasks(root: Path) -> None:

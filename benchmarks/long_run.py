@@ -8,7 +8,6 @@ from pathlib import Path
 import psutil
 
 import headstart
-from headstart.machine import gigabytes
 from headstart.training.progress import Progress
 
 PONG = "PongNoFrameskip-v4"
@@ -20,9 +19,7 @@ def full_replay(folder: Path, size: int, source: Path | None) -> None:
     settings = {"replay_size": size, "steps_per_update": 10_000, "eval_episodes": 0, "device": "cpu", **play}
     result = headstart.train(PONG, folder, steps=size, **settings)
     stored = sum(path.stat().st_size for path in folder.rglob("*"))
-    print(
-        f"{size:,} steps of replay: {gigabytes(stored)} on disk, written in {result.seconds_by_phase['checkpoints']:.1f} s"
-    )
+    print(f"{size:,} steps: {stored / 1e6:.0f} MB on disk, written in {result.seconds_by_phase['checkpoints']:.1f} s")
     started = time.perf_counter()
     result = headstart.train(PONG, folder, steps=size + 16, device="cpu")
     print(

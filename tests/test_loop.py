@@ -17,7 +17,7 @@ from headstart.training.run import Run
 PROBE = TINY_MLP | {"steps": 2400, "gamma": 0.9, "steps_per_update": 2, "target_sync_steps": 16, "learning_rate": 0.01}
 
 
-def stored(env, steps, tmp_path, **settings):
+def stored(env, steps, tmp_path, window=1, **settings):
     """Every transition in the replay after some steps."""
     config, _ = new_config(Request(tmp_path, env, settings=TINY_MLP | {"warmup_steps": 99} | settings))
     run = Run(tmp_path, config)
@@ -26,7 +26,7 @@ def stored(env, steps, tmp_path, **settings):
     games = []
     while loop.steps < steps:
         games += loop.advance(steps)[0]
-    return loop.actors[0].replay.transitions(torch.arange(steps)), games
+    return loop.actors[0].replay.transitions(torch.arange(steps), window), games
 
 
 def pairs(batch):
@@ -49,6 +49,13 @@ def test_ending_on_the_last_allowed_step_is_one_episode_with_no_bootstrap(tmp_pa
 def test_the_final_observation_is_stored(tmp_path):
     batch, _ = stored(partial(Counter, starts=(0, 100)), 4, tmp_path, num_envs=1)
     assert pairs(batch) == [(0, 1), (1, 2), (2, 3), (100, 101)]
+
+
+@pytest.mark.parametrize(("epsilon", "greedy_n_step", "steps"), [(1, True, 1), (1, False, 3), (0, True, 3)])
+def test_a_return_stops_before_an_exploratory_action(tmp_path, epsilon, greedy_n_step, steps):
+    settings = {"num_envs": 1, "epsilon_start": epsilon, "epsilon_end": epsilon, "greedy_n_step": greedy_n_step}
+    batch, _ = stored(Counter, 3, tmp_path, window=3, **settings)
+    assert pairs(batch)[0] == (0, steps)
 
 
 def test_no_reset_is_learned_from(tmp_path):

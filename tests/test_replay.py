@@ -29,8 +29,10 @@ def play(replay, stack, events, after_each_step=lambda: None):
         lane, frame = step % replay.lanes, next(numbers)
         discount, ends = 0 if event in ("terminated", "life lost") else GAMMA, event in ("terminated", "cut")
         played.append({"stack": stacks[lane], "next": [*stacks[lane][1:], frame], "discount": discount, "ends": ends})
+        played[-1]["explored"] = event == "explored"
         stacks[lane] = played[-1]["next"]
-        replay.add(np.array([step]), np.array([step]), np.array([discount]), np.float32([[frame]]), np.zeros((1, 0)))
+        one, explored = np.array([step]), np.array([event == "explored"])
+        replay.add(one, one, np.array([discount]), np.float32([[frame]]), np.zeros((1, 0)), explored)
         if ends:
             begin(lane)
         after_each_step()
@@ -42,7 +44,9 @@ def play(replay, stack, events, after_each_step=lambda: None):
     lanes=st.integers(1, 3),
     stack=st.integers(1, 4),
     n_step=st.integers(1, 4),
-    events=st.lists(st.sampled_from(["", "", "", "terminated", "cut", "life lost"]), min_size=20, max_size=120),
+    events=st.lists(
+        st.sampled_from(["", "", "", "terminated", "cut", "life lost", "explored"]), min_size=20, max_size=120
+    ),
 )
 @example(size=8, lanes=1, stack=4, n_step=1, events=[""] * 19)
 @example(size=8, lanes=2, stack=4, n_step=3, events=["cut"] * 90)
@@ -57,7 +61,7 @@ def test_every_transition_equals_the_one_that_was_played(size, lanes, stack, n_s
         total, discount = 0, 1
         for last in range(number, len(played), lanes)[:n_step]:
             total, discount = total + discount * last, discount * played[last]["discount"]
-            if played[last]["ends"]:
+            if played[last]["ends"] or any(later["explored"] for later in played[last + lanes :][:1]):
                 break
         assert batch.stacks[row].flatten().tolist() == played[number]["stack"]
         assert batch.next_stacks[row].flatten().tolist() == played[last]["next"]

@@ -87,7 +87,7 @@ def digest(text: str, arrays: Mapping[str, np.ndarray]) -> str:
 @contextmanager
 def reading(path: Path, *also: type[Exception]) -> Iterator[None]:
     """Turn whatever goes wrong with a stored file into a message that names it."""
-    damage = (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError, *also)
+    damage: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError, *also)
     try:
         yield
     except UsageError:

@@ -99,7 +99,7 @@ def evaluate(
 
     games = FilmedGames(task, lanes, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow)
     file = None if video is None else Path(video).expanduser()
-    with ExitStack() as filming, closing(games):
+    with ExitStack() as filming, closing(games), compute.in_use(compute.threads_for(task)):
         if file:
             partial = filming.enter_context(replacing(file, list(ENCODINGS), SIGNATURE))
             games.film_with(filming.enter_context(filmed_lane(task, partial, file.suffix.lower())))

@@ -21,7 +21,7 @@ SECONDS_BETWEEN_REDRAWS = 0.2
 
 
 class Display(logging.Handler):
-    """One bar for each thing in progress on a terminal; in a log file, a line now and then."""
+    """A bar for the phase in progress on a terminal; in a log file, a line now and then."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,6 +38,8 @@ class Display(logging.Handler):
         key = (progress.phase, progress.unit)
         if key not in self._bar_of:
             self._bar_of[key] = self.bars.add_task(progress.phase, completed=progress.done, text="")
+        for other in self._bar_of.values():
+            self.bars.update(other, visible=other == self._bar_of[key])
         self.bars.update(self._bar_of[key], completed=progress.done, total=progress.total)
         bar = next(task for task in self.bars.tasks if task.id == self._bar_of[key])
         bar.fields["text"] = text = _describe(progress, bar.speed)

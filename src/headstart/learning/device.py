@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from headstart.envs.task import Task
 from headstart.errors import UsageError
-from headstart.machine import keep_freed_memory
+from headstart.machine import keep_freed_memory, usable_cores
 from headstart.networks.network import Network
 
+MOST_DEFAULT_THREADS = 8
 EAGER_CALLS_BEFORE_CAPTURE = 3
 SHARE_OF_CARD_FOR_REPLAY = 0.8
 
@@ -34,6 +36,10 @@ class Compute:
         else:
             native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         return torch.bfloat16 if native and network.tasks[0].frames.is_image else torch.float32
+
+    def threads_for(self, task: Task) -> int:
+        """A second thread only slows a network that reads no images."""
+        return min(usable_cores(), MOST_DEFAULT_THREADS) if task.frames.is_image and self.device == CPU else 1
 
     @contextmanager
     def in_use(self, threads: int) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Optimisers whose whole step stays on the device: the rate is a tensor, and nothing is read back."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,15 @@ from headstart.learning.state import Stateful
 
 RMSPROP_DECAY = 0.95
 RMSPROP_EPSILON = 0.01
+
+
+class Tensors(NamedTuple):
+    """One entry in each list for each parameter that is to change."""
+
+    parameters: list[Tensor]
+    gradients: list[Tensor]
+    first_moments: list[Tensor]
+    second_moments: list[Tensor]
 
 
 class Optimizer(Stateful):
@@ -39,7 +49,7 @@ class Optimizer(Stateful):
         with torch.no_grad():
             self.count += 1
             moments = [self.first_moments[name] for name in names], [self.second_moments[name] for name in names]
-            self._apply(parameters, gradients, *moments, rate, self._excess(gradients))
+            self._apply(Tensors(parameters, gradients, *moments), rate, self._excess(gradients))
 
     def _excess(self, gradients: list[Tensor]) -> Tensor | None:
         """What to divide the gradients by, to clip their norm."""
@@ -51,15 +61,7 @@ class Optimizer(Stateful):
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
         return (norm / self._max_grad_norm).clamp(min=1)
 
-    def _apply(
-        self,
-        parameters: list[Tensor],
-        gradients: list[Tensor],
-        first: list[Tensor],
-        second: list[Tensor],
-        rate: Tensor,
-        excess: Tensor | None,
-    ) -> None:
+    def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
         raise NotImplementedError
 
 
@@ -70,18 +72,10 @@ class Adam(Optimizer):
         super().__init__(module, max_grad_norm)
         self._epsilon = epsilon
 
-    def _apply(
-        self,
-        parameters: list[Tensor],
-        gradients: list[Tensor],
-        first: list[Tensor],
-        second: list[Tensor],
-        rate: Tensor,
-        excess: Tensor | None,
-    ) -> None:
-        counts = [self.count] * len(parameters)
+    def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
+        counts = [self.count] * len(tensors.parameters)
         torch._fused_adam_(
-            parameters, gradients, first, second, [], counts, lr=rate, grad_scale=excess,
+            *tensors, [], counts, lr=rate, grad_scale=excess,
             beta1=0.9, beta2=0.999, eps=self._epsilon, weight_decay=0.0, amsgrad=False, maximize=False,
         )  # fmt: skip
 
@@ -93,16 +87,8 @@ class CentredRMSProp(Optimizer):
         super().__init__(module, max_grad_norm)
         self._batch_size = batch_size
 
-    def _apply(
-        self,
-        parameters: list[Tensor],
-        gradients: list[Tensor],
-        first: list[Tensor],
-        second: list[Tensor],
-        rate: Tensor,
-        excess: Tensor | None,
-    ) -> None:
-        for parameter, gradient, mean, mean_square in zip(parameters, gradients, first, second, strict=True):
+    def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
+        for parameter, gradient, mean, mean_square in zip(*tensors, strict=True):
             gradient *= self._batch_size if excess is None else self._batch_size / excess
             mean.lerp_(gradient, 1 - RMSPROP_DECAY)
             mean_square.mul_(RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)

@@ -12,7 +12,7 @@ from headstart.learning.losses import n_step_return
 from headstart.learning.state import Ring, Stateful
 
 # The columns of `links`, before the numbers of the frames that a transition spans, and those of `values`.
-_ACTION, _BEGINS_GAME, _FRAMES = 0, 1, 2
+_ACTION, _STOPS_WINDOW, _FRAMES = 0, 1, 2
 _REWARD, _DISCOUNT, _NOTES = 0, 1, 2
 
 
@@ -70,13 +70,19 @@ class Replay(Stateful):
         self._evict()
 
     def add(
-        self, actions: np.ndarray, rewards: np.ndarray, discounts: np.ndarray, frames: np.ndarray, notes: np.ndarray
+        self,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        discounts: np.ndarray,
+        frames: np.ndarray,
+        notes: np.ndarray,
+        off_policy: np.ndarray,
     ) -> None:
-        """One step in each of the next few lanes. `frames` is where the steps led."""
+        """One step in each of the next few lanes. `frames` is where they led; no return runs into an `off_policy` one."""
         first = self.links.written % self.lanes
         lanes = slice(first, first + len(actions))
         numbers = np.arange(self.frames.written, self.frames.written + len(actions))
-        links = np.column_stack([actions, self.game_begins[lanes], self.histories[lanes], numbers])
+        links = np.column_stack([actions, self.game_begins[lanes] | off_policy, self.histories[lanes], numbers])
         self.oldest_frame_needed.append(np.full(len(actions), self.histories.min()))
         self.links.append(links)
         self.values.append(np.column_stack([rewards, discounts, notes]).astype(np.float32))
@@ -96,13 +102,13 @@ class Replay(Stateful):
         return self.values[numbers][:, _NOTES:]
 
     def transitions(self, numbers: Tensor, n_step: int = 1) -> Transitions:
-        """A window is shorter than `n_step` where its game ends, or where the rest has not been played yet."""
+        """A window is shorter than `n_step` where its game ends, at an off-policy step, or at the newest step."""
         links, last = self.links[numbers], numbers
         if n_step == 1:
             returns, discounts = self.values[numbers][:, :_NOTES].unbind(1)
         else:
             window = numbers[:, None] + torch.arange(0, n_step * self.lanes, self.lanes, device=self.device)
-            goes_on = (window < self.span[1]) & (self.links[window][..., _BEGINS_GAME] == 0)
+            goes_on = (window < self.span[1]) & (self.links[window][..., _STOPS_WINDOW] == 0)
             inside = (goes_on | (window == numbers[:, None])).cumprod(1)
             values = self.values[window]
             returns, discounts = n_step_return(values[..., _REWARD], values[..., _DISCOUNT], inside.bool())

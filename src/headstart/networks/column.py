@@ -1,7 +1,7 @@
 """A column: hidden layers and a head, with laterals from frozen columns if it is progressive."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -68,7 +68,7 @@ class Column(nn.Module):
         """From the traces of the sources. No weight of this column takes part, so its target net can share them."""
         if self.spec.laterals == "adapter":
             parts = {
-                name: [resized(traces[i].after[layer], self.adapters[name].sides) for i, layer in feeds]
+                name: [resized(traces[i].after[layer], cast(Adapter, self.adapters[name]).sides) for i, layer in feeds]
                 for name, feeds in self.feeds.items()
             }
             return {name: torch.cat(each, dim=-1) if len(each) > 1 else each[0] for name, each in parts.items()}

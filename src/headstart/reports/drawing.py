@@ -18,7 +18,20 @@ from headstart.reports.output import figure_signature
 BASELINE_COLOUR = "#55606e"
 GUIDE_COLOUR = "#8a93a0"
 # Okabe and Ito's, which colour-blind readers can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a4fb5", "#8c6d31")
+COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#7a4fb5",
+    "#8c6d31",
+    "#b2182b",
+    "#9acd32",
+    "#001f5b",
+    "#ff6ec7",
+)
 WIDTH, PLOT_HEIGHT, LEGEND_ROW_HEIGHT = 5.4, 3.3, 0.2  # inches
 LEGEND_CHARACTERS = 72
 BAND_POINTS = 200

@@ -74,6 +74,7 @@ class Settings(Frozen):
     target_sync_steps: PositiveCount = 256
     gamma: Fraction = 0.99
     n_step: Annotated[PositiveCount, Field(le=1000)] = 5
+    greedy_n_step: bool = True
     double_q: bool = True
     huber_delta: Positive = 100.0
     optimizer: Literal["adam", "rmsprop"] = "adam"

@@ -27,7 +27,7 @@ class Behaviour:
 class Actor(Stateful):
     """Plays one task into one replay."""
 
-    remembered = ("replay", "rng", "actions", "notes")
+    remembered = ("replay", "rng", "actions", "exploring", "notes")
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class Actor(Stateful):
         self.behaviour = behaviour
         self.rng = rng
         self.actions = np.zeros(games.count, np.int64)  # chosen, and not yet played
+        self.exploring = np.zeros(games.count, bool)
         self.notes = np.zeros((games.count, 0), np.float32)
         self._settings = settings
         self._warn = warn
@@ -55,20 +56,22 @@ class Actor(Stateful):
 
     def choose(self, step: int) -> None:
         behaviour, stacks, action_count = self.behaviour, self.games.stacks, len(self.games.task.actions)
-        self.actions, exploring = epsilon_greedy(
+        self.actions, self.exploring = epsilon_greedy(
             behaviour.player, stacks, action_count, behaviour.epsilon(step), self.rng
         )
         if behaviour.teacher:
             self.notes = behaviour.teacher(stacks)
-            guided = exploring & (self.rng.random(len(stacks)) < behaviour.guidance(step))
+            guided = self.exploring & (self.rng.random(len(stacks)) < behaviour.guidance(step))
             self.actions = np.where(guided, self.notes[:, :action_count].argmax(1), self.actions)
 
     def play(self, lanes: range) -> list[Game]:
-        actions = self.actions[lanes.start : lanes.stop]
+        part = slice(lanes.start, lanes.stop)
+        actions, notes = self.actions[part], self.notes[part]
+        off_policy = self.exploring[part] & self._settings.greedy_n_step
         step = self.games.step(lanes, actions.tolist())
         rewards = step.rewards.clip(-1, 1) if self._settings.clip_rewards else step.rewards
         discounts = np.where(step.terminal, 0, self._settings.gamma)
-        self.replay.add(actions, rewards, discounts, step.frames, self.notes[lanes.start : lanes.stop])
+        self.replay.add(actions, rewards, discounts, step.frames, notes, off_policy)
         for game in step.finished:
             self.games.restart(game.lane)
             self.replay.begin_game(game.lane, self.games.stacks[game.lane, -1])

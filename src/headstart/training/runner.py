@@ -14,7 +14,6 @@ from headstart import storage
 from headstart.errors import RunError, Stopped, UsageError
 from headstart.learning.learner import Learner
 from headstart.learning.state import restored, state_of
-from headstart.machine import usable_cores
 from headstart.networks.agent import AGENT_FILE
 from headstart.training.checkpoint import STATE_FILE, Checkpoints
 from headstart.training.folder import (
@@ -35,7 +34,6 @@ from headstart.training.run import Run
 from headstart.training.training import Training
 
 SECONDS_BETWEEN_REPORTS = 0.2
-MOST_DEFAULT_THREADS = 8
 
 logger = logging.getLogger("headstart")
 
@@ -54,7 +52,7 @@ class Runner:
 
     def run_to_end(self) -> Summary:
         run = self.run
-        with closing(run), run.compute.in_use(self._threads()):
+        with closing(run), run.compute.in_use(run.settings.threads or run.compute.threads_for(run.task)):
             marks = self._resume()
             run.tick = self._tick
             try:
@@ -182,11 +180,6 @@ class Runner:
             transfer=run.transfer and run.transfer.model_dump(mode="json"),
             notes=run.ledger.notes,
         )
-
-    def _threads(self) -> int:
-        """A second thread only slows a network that reads no images."""
-        worth_it = self.run.task.frames.is_image and self.run.compute.device.type == "cpu"
-        return self.run.settings.threads or (min(usable_cores(), MOST_DEFAULT_THREADS) if worth_it else 1)
 
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
