@@ -72,6 +72,8 @@ def test_column_shares_worked_by_hand(laterals):
 @pytest.mark.parametrize("env", [MAZE, "CartPole-v1"])
 def test_a_practice_run_is_compared_with_its_practice(tmp_path, env):
     settings = TINY | {"lock_practised": True, "learning_rate": 0.01}
+    # The two errors are measured on different transitions, so they agree only once practice has converged.
+    settings |= {"practice_samples": 500, "practice_updates": 500} if env != MAZE else {}
     run = headstart.train(env, tmp_path / "run", method="practice", **settings)
     found = json.loads(CliRunner().invoke(app, ["inspect", str(run.out), "--json"]).stdout)
     assert found["against"] == str(run.out / "practised.safetensors")
@@ -80,7 +82,7 @@ def test_a_practice_run_is_compared_with_its_practice(tmp_path, env):
     *locked, last = (layer["cka"] for layer in found["layers"])
     assert locked == pytest.approx([1] * len(locked))
     assert (last < 0.999) == (env == MAZE)  # an MLP's encoder is all its hidden layers
-    assert found["practice"]["error"] == pytest.approx(run.practice_error, abs=0.25)
+    assert found["practice"]["error"] == pytest.approx(run.practice_error, abs=0.1)
     page = (run.out / "inspect.html").read_text()
     assert "Predicted" in page
     assert f"CKA {last:.3f}" in page
