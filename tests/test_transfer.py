@@ -231,6 +231,13 @@ def test_a_source_that_cannot_fit_is_refused_before_any_change(tmp_path, expert,
     assert not (tmp_path / "run").exists()
 
 
+def test_agents_with_equal_weights_keep_their_own_factories(tmp_path):
+    settings = BRIEF | {"learning_rate": 0, "scaling": "none"}
+    runs = [headstart.train(partial(Corridor, LENGTH, names), tmp_path / names, **settings) for names in ("AB", "XY")]
+    assert headstart.load(runs[0]).digest() == headstart.load(runs[1]).digest()
+    assert [headstart.load(run).make_env().names for run in runs] == ["AB", "XY"]
+
+
 def test_unnamed_actions_match_by_index_when_the_counts_are_equal(tmp_path, expert):
     result = headstart.train(partial(Corridor, LENGTH, "????"), tmp_path, method="finetune", sources=[expert], **BRIEF)
     assert list(result.transfer["actions"].values()) == ["matched by index (4 actions)"]

@@ -39,7 +39,8 @@ class Compute:
 
     def threads_for(self, task: Task) -> int:
         """A second thread only slows a network that reads no images."""
-        return min(usable_cores(), MOST_DEFAULT_THREADS) if task.frames.is_image and self.device == CPU else 1
+        most = min(usable_cores(), torch.get_num_threads(), MOST_DEFAULT_THREADS)  # torch's follows OMP_NUM_THREADS
+        return most if task.frames.is_image and self.device == CPU else 1
 
     @contextmanager
     def in_use(self, threads: int) -> Iterator[None]:

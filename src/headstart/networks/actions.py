@@ -13,7 +13,7 @@ def matching_actions(theirs: Sequence[str], ours: Sequence[str]) -> list[tuple[i
     return [(index, theirs.index(action)) for index, action in enumerate(ours) if action in theirs]
 
 
-def match_actions(name: str, theirs: Sequence[str], task: Task, *, need_all: bool = False) -> str:
+def match_actions(name: str, theirs: Sequence[str], task: Task) -> str:
     """Say how a source's actions meet a task's, or refuse."""
     ours = task.actions
     both_sides = f"{name} has the actions {', '.join(theirs)}, and {task.name} has {', '.join(ours)}"
@@ -22,8 +22,8 @@ def match_actions(name: str, theirs: Sequence[str], task: Task, *, need_all: boo
             raise UsageError(f"{both_sides}. Actions without names match by index, so their counts must be equal.")
         return f"matched by index ({len(ours)} actions)"
     shared = [action for action in ours if action in theirs]
-    if not shared or (need_all and len(shared) < len(ours)):
-        raise UsageError(f"{both_sides}. It needs {'every' if need_all else 'at least one'} action of the task.")
+    if not shared:
+        raise UsageError(f"{both_sides}. They have none in common.")
     return f"matched by name ({len(shared)} of {len(ours)}: {', '.join(shared)})"
 
 

@@ -1,6 +1,7 @@
 """An agent: a network that plays from an env's own observations, and the file that holds it."""
 
 import copy
+import json
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from headstart.networks.spec import ColumnSpec
 
 AGENT_FILE = "agent.safetensors"
 
-# Code is never stored, but within one process an agent that was trained from a factory keeps it, by its digest.
+# Code is never stored, but within one process an agent that was trained from a factory keeps it.
 _SPECS_WITH_FACTORIES: dict[str, list[ColumnSpec]] = {}
 
 
@@ -106,7 +107,7 @@ class Agent:
     def remember_factories(self) -> None:
         specs = [column.spec for column in self.network.all_columns]
         if any(task.factory for spec in specs for task in spec.tasks):
-            _SPECS_WITH_FACTORIES[self.digest()] = specs
+            _SPECS_WITH_FACTORIES[_identity(self._document(), self._arrays())] = specs
 
     def digest(self) -> str:
         """Equal for agents with the same weights."""
@@ -123,7 +124,7 @@ class Agent:
         file = path / AGENT_FILE if path.is_dir() else path
         arrays, document = storage.read_arrays(file, "agent")
         with storage.reading(file, RuntimeError):
-            specs = _SPECS_WITH_FACTORIES.get(storage.digest("", arrays))
+            specs = _SPECS_WITH_FACTORIES.get(_identity(document, arrays))
             network = Network.from_specs(specs or [ColumnSpec.model_validate(spec) for spec in document["columns"]])
             agent = cls(network, Origin.model_validate(document["origin"]), str(path))
             if any(name.startswith("dynamics.") for name in arrays):
@@ -144,3 +145,7 @@ class Agent:
     def _document(self) -> storage.Document:
         columns = [column.spec.model_dump(mode="json") for column in self.network.all_columns]
         return {"columns": columns, "origin": self.origin.model_dump(mode="json")}
+
+
+def _identity(document: storage.Document, arrays: dict[str, np.ndarray]) -> str:
+    return storage.digest(json.dumps(document["columns"]), arrays)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from headstart.errors import UsageError
 from headstart.networks.actions import match_actions
 from headstart.networks.agent import Agent, Transfer
 from headstart.networks.network import Network
@@ -36,7 +37,11 @@ def inherit(run: Run, name: str, source: Network) -> tuple[Network, Phase]:
     copied = network.top.select(run.settings.copy_layers)
     if theirs.outputs == "logits":  # they are no Q-values
         copied = [layer for layer in copied if layer != HEAD]
-    actions = {name: match_actions(name, theirs.actions, run.task)} if HEAD in copied else {}
+    try:
+        actions = {name: match_actions(name, theirs.actions, run.task)} if HEAD in copied else {}
+    except UsageError as error:
+        hidden = ",".join(layer for layer in copied if layer != HEAD)
+        raise UsageError(f"{error} To start with a fresh head, give --set copy={hidden}.") from None
     check_can_copy(name, source.top, network.top, copied)
     run.transfer = report(run, network, copied=copied, actions=actions or {name: "not used, as the head is fresh"})
     return network, Do("start-up", lambda: copy_layers(source.top, network.top, copied))
