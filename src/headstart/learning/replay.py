@@ -78,7 +78,7 @@ class Replay(Stateful):
         notes: np.ndarray,
         off_policy: np.ndarray,
     ) -> None:
-        """One step in each of the next few lanes. `frames` is where they led; no return runs into an `off_policy` one."""
+        """One step in each of the next few lanes. `frames` is where they led. Returns stop at `off_policy`."""
         first = self.links.written % self.lanes
         lanes = slice(first, first + len(actions))
         numbers = np.arange(self.frames.written, self.frames.written + len(actions))
