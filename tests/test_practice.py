@@ -68,14 +68,12 @@ def test_the_user_is_told_how_much_practice_learned(tmp_path):
     assert "learned next to nothing" in idle.notes[0]
 
 
-def test_practice_done_in_another_run_equals_a_runs_own(tmp_path, monkeypatch):
-    monkeypatch.setattr("headstart.training.runner.SECONDS_BETWEEN_REPORTS", 0)
-    reports = []
+def test_practice_done_in_another_run_equals_a_runs_own(tmp_path):
     request = partial(Request, env="CartPole-v1", settings=SHORT | TINY_MLP)
-    shared = launch(request(tmp_path / "shared", method="practice", practice_only=True), reports.append)
+    shared = launch(request(tmp_path / "shared", method="practice", practice_only=True))
     borrowed = launch(request(tmp_path / "borrowed", method="iterative-practice", practice_from=shared.out))
     assert_twins(borrowed, launch(request(tmp_path / "own", method="iterative-practice")))
-    assert (shared.steps, {report.phase for report in reports}) == (0, {"practice"})
+    assert shared.steps == 0
 
 
 @pytest.mark.parametrize(

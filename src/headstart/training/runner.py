@@ -95,7 +95,7 @@ class Runner:
             self._reported_at = now
             self._check_finite()
             self.run.logs.flush()
-            if self._on_progress and self._phases and (progress := self._phases[0].progress()):
+            if self._on_progress and (progress := self._phases[0].progress()):
                 self._on_progress(progress)
         if self._signal is not None:
             self._save("stopped")
@@ -143,7 +143,7 @@ class Runner:
             weights = optimizer.parameters.values() if weights_too else ()
             if not (math.isfinite(optimizer.loss) and all(each.isfinite().all() for each in weights)):
                 raise RunError(
-                    f"The loss stopped being finite (NaN or infinite) by step "
+                    f"The loss stopped being finite (NaN or infinite) during {self._phases[0].name}, by step "
                     f"{self.training.steps:,}. Try a lower learning rate, or smaller rewards, in a new --out."
                 )
 
