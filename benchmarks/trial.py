@@ -56,12 +56,13 @@ def time_peer(trial: Trial, train: Callable[[int], int]) -> Timing:
 
 
 def main(description: dict[str, Any]) -> None:
+    trial = Trial(**description)
+    contender = importlib.import_module(f"benchmarks.contenders.with_{trial.library}")
     import torch
 
-    trial = Trial(**description)
     torch.set_num_threads(trial.threads)
     torch.backends.cudnn.benchmark = trial.tuned
-    timing = importlib.import_module(f"benchmarks.contenders.with_{trial.library}").measure(trial)
+    timing = contender.measure(trial)
     if abs(timing.updates * STEPS_PER_UPDATE / timing.steps - 1) > 0.02:
         sys.exit(f"Unequal work: {timing.updates} updates in {timing.steps} steps.")
     print(json.dumps(timing._asdict()))

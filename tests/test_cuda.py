@@ -38,7 +38,7 @@ def test_the_maze_is_solved(tmp_path):
 
 def test_a_graph_does_not_freeze_exploration_or_its_input(pong):
     network = headstart.load(pong).network.cuda()
-    player, rng = Player(network, Compute(torch.device("cuda"), cuda_graphs=True)), np.random.default_rng(0)
+    player, rng = Player(network, Compute(torch.device("cuda"), graphs=True)), np.random.default_rng(0)
     stacks = rng.integers(256, size=(1, 4, 84, 84, 1), dtype=np.uint8)
     assert {int(epsilon_greedy(player, stacks, 6, 0.9, rng)[0][0]) for _ in range(1000)} == set(range(6))
     assert not np.array_equal(player(stacks), player(stacks // 2))

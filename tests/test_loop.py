@@ -116,7 +116,7 @@ def test_a_breakout_agent_that_never_serves_is_cut_short(tmp_path):
 
 def test_evaluation_does_not_favour_short_games(tmp_path):
     headstart.train(partial(Counter, lengths=(1, 9), terminates=True), tmp_path, steps=50, **TINY_MLP)
-    assert headstart.evaluate(tmp_path, episodes=32).scores == [1] * 16 + [9] * 16
+    assert headstart.evaluate(tmp_path, episodes=128).scores == [1] * 64 + [9] * 64
 
 
 def test_evaluating_changes_nothing_that_is_learned(tmp_path):

@@ -85,8 +85,8 @@ def test_an_atari_student_has_all_eighteen_actions(tmp_path, pong):
 
 
 def test_a_teacher_is_asked_once_about_each_step(tmp_path, expert, monkeypatch):
-    asked, ask = [], Teacher._outputs
-    monkeypatch.setattr(Teacher, "_outputs", lambda teacher, stacks: asked.append(len(stacks)) or ask(teacher, stacks))
+    asked, ask = [], Teacher.ask
+    monkeypatch.setattr(Teacher, "ask", lambda teacher, stacks: asked.append(len(stacks)) or ask(teacher, stacks))
     result = headstart.distill([expert], tmp_path, **BRIEF)
     assert result.updates == 25
     assert sum(asked) == 100 + BRIEF["num_envs"]  # and about the steps that would come next

@@ -1,6 +1,7 @@
 """Make a deep RL agent learn a new task sooner by reusing what is at hand, and measure whether that helped."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from headstart.envs.maze_family import register_mazes
@@ -48,6 +49,8 @@ __all__ = [
     "train",
 ]
 
+# Read when torch loads. Left alone, its idle threads spin for milliseconds on the cores that the emulators need.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 register_mazes()
 
 

@@ -2,7 +2,9 @@
 
 import ctypes
 import math
+import os
 import platform
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -31,6 +33,12 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def never_interrupt() -> None:
+    """When this thread, or one that it starts, is woken, let the waker run on: it has other lanes still to start."""
+    with suppress(AttributeError, OSError):  # only Linux has this, and a sandbox may refuse it
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def gigabytes(size: float) -> str:

@@ -85,7 +85,7 @@ def evaluate(
     given = validate({"eval_episodes": episodes, "seed": seed})
     if not given.eval_episodes:
         raise UsageError("--episodes must be at least 1.")
-    compute = Compute(choose_device(device), cuda_graphs=True)
+    compute = Compute(choose_device(device), graphs=True)
     agent = load(source, env, env_args)
     task, cap = agent.task, agent.origin.max_episode_steps
     task.check_can_make()

@@ -12,7 +12,7 @@ import numpy as np
 from headstart.envs.lanes import Lane
 from headstart.envs.task import Task, blaming
 from headstart.errors import EnvError
-from headstart.machine import usable_cores
+from headstart.machine import never_interrupt, usable_cores
 from headstart.seeding import derive_seed
 
 # Seeding an emulator reloads its ROM, which costs as much as 200 steps. Other envs are seeded for every game.
@@ -84,20 +84,21 @@ class Games:
         with blaming(self.task.env):
             for lane, action in zip(lanes, actions, strict=True):
                 self._lanes[lane].send(action)
+                self._journals[lane].actions.append(action)
             outcomes = [self._lanes[lane].receive() for lane in lanes]
-            frames = np.stack([self.task.frames.frame(outcome.observation) for outcome in outcomes])
+            frames = self.task.frames.frames([outcome.observation for outcome in outcomes])
         self._check_finite(frames)
+        rows = slice(lanes.start, lanes.stop) if isinstance(lanes, range) else lanes
+        self.stacks[rows, :-1], self.stacks[rows, -1] = self.stacks[rows, 1:], frames
         finished = []
-        for lane, action, outcome, frame in zip(lanes, actions, outcomes, frames, strict=True):
-            if not math.isfinite(outcome.reward):
-                raise EnvError(f"{self.task.env} returned a reward of {outcome.reward} (NaN or infinite).")
-            journal, stack = self._journals[lane], self.stacks[lane]
-            journal.actions.append(action)
-            journal.score += outcome.reward
+        for lane, (_, reward, terminated, truncated, _) in zip(lanes, outcomes, strict=True):
+            if not math.isfinite(reward):
+                raise EnvError(f"{self.task.env} returned a reward of {reward} (NaN or infinite).")
+            journal = self._journals[lane]
+            journal.score += reward
             journal.length += 1
-            stack[:-1], stack[-1] = stack[1:], frame
-            by_the_rules = outcome.terminated or (outcome.truncated and self.task.kind != "atari")
-            if by_the_rules or outcome.truncated or journal.length >= self._max_steps:
+            if terminated or truncated or journal.length >= self._max_steps:
+                by_the_rules = terminated or (truncated and self.task.kind != "atari")
                 finished.append(Game(lane, journal.score, journal.length, cut_short=not by_the_rules))
         rewards = np.array([outcome.reward for outcome in outcomes], np.float32)
         return Step(frames, rewards, np.array([o.terminated or o.life_lost for o in outcomes]), finished)
@@ -132,7 +133,8 @@ class Games:
             for lane in range(self.count):
                 self._reset(lane, reseed=True)
             return
-        with ThreadPoolExecutor(usable_cores()) as pool:  # loading a ROM is slow, and frees the GIL
+        # Loading a ROM is slow, and frees the GIL.
+        with ThreadPoolExecutor(usable_cores(), initializer=never_interrupt) as pool:
             self._lanes += pool.map(lambda _: self.task.make_lane(), range(len(self._lanes), self.count))
             list(pool.map(lambda lane: self._reset(lane, reseed=True), range(self.count)))
 

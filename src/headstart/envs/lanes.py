@@ -46,7 +46,8 @@ class LocalLane:
 
     def receive(self) -> Outcome:
         observation, reward, terminated, truncated, _ = self._env.step(self._action)
-        return Outcome(observation, np.asarray(reward, float).item(), bool(terminated), bool(truncated))
+        reward = reward if type(reward) is float else np.asarray(reward, float).item()
+        return Outcome(observation, reward, bool(terminated), bool(truncated))
 
     def close(self) -> None:
         self._env.close()

@@ -1,6 +1,7 @@
 """From an observation, as an env gives it, to a frame: a float vector, or a picture as height x width x channels."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -41,6 +42,12 @@ class FrameFormat(Frozen):
 
     def __str__(self) -> str:
         return f"pictures of {'x'.join(map(str, self.shape))}" if self.is_picture else f"vectors of {self.shape[0]}"
+
+    def frames(self, observations: Sequence[Any]) -> np.ndarray:
+        is_plain = self.space["type"] == "Box" and not self.is_picture  # such envs are quick, so convert all at once
+        if is_plain and {getattr(observation, "shape", None) for observation in observations} == {self._array_shape}:
+            return np.array(observations, np.float32).reshape(len(observations), -1)
+        return np.stack([self.frame(observation) for observation in observations])
 
     def frame(self, observation: Any) -> np.ndarray:
         """Raises ValueError if the observation does not fit the space."""

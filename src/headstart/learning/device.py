@@ -1,13 +1,10 @@
-"""Where the work runs, and in what precision. All that is specific to CUDA is in this file."""
+"""Where the work runs, and in what precision."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from headstart.envs.task import Task
 from headstart.errors import UsageError
@@ -15,7 +12,6 @@ from headstart.machine import keep_freed_memory, usable_cores
 from headstart.networks.network import Network
 
 MOST_DEFAULT_THREADS = 8
-EAGER_CALLS_BEFORE_CAPTURE = 3
 SHARE_OF_CARD_FOR_REPLAY = 0.8
 
 CPU = torch.device("cpu")
@@ -25,7 +21,7 @@ CPU = torch.device("cpu")
 class Compute:
     device: torch.device = CPU
     precision: str = "float32"
-    cuda_graphs: bool = False
+    graphs: bool = False
 
     def dtype(self, network: Network) -> torch.dtype:
         """`auto` takes bfloat16 for convolutions where the hardware has it. Emulated, it is slower than float32."""
@@ -73,43 +69,3 @@ def choose_device(name: str) -> torch.device:
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise UsageError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu.")
     return CPU if name == "cpu" else torch.device("cuda", int(index or 0))
-
-
-@dataclass
-class _Recording:
-    inputs: list[Tensor]
-    calls: int = 0
-    graph: torch.cuda.CUDAGraph | None = None
-    outputs: Any = None
-
-
-@dataclass
-class DeviceCall:
-    """Calls a function of tensors with arrays. With `graphs`, it is recorded for each input shape and replayed.
-
-    The function must take all that varies as its input, random draws and rates included, or a graph would freeze it.
-    """
-
-    device: torch.device
-    graphs: bool = False
-    _recordings: dict[Hashable, _Recording] = field(default_factory=dict)
-
-    def __call__(self, function: Callable[..., Any], *arrays: np.ndarray, variant: Hashable = None) -> Any:
-        tensors = [torch.from_numpy(array) for array in arrays]
-        if not (self.graphs and self.device.type == "cuda"):
-            return function(*(tensor.to(self.device) for tensor in tensors))
-        key = (variant, *(array.shape for array in arrays))
-        if key not in self._recordings:
-            self._recordings[key] = _Recording([tensor.to(self.device) for tensor in tensors])
-        recording = self._recordings[key]
-        for slot, tensor in zip(recording.inputs, tensors, strict=True):
-            slot.copy_(tensor, non_blocking=True)
-        recording.calls += 1
-        if recording.calls <= EAGER_CALLS_BEFORE_CAPTURE:
-            return function(*recording.inputs)
-        if recording.graph is None:
-            recording.graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(recording.graph, stream=torch.cuda.Stream(self.device)):
-                recording.outputs = function(*recording.inputs)
-        recording.graph.replay()
-        return recording.outputs

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headstart.learning.device import Compute, DeviceCall
+from headstart.learning.calls import DeviceCall
+from headstart.learning.device import Compute
 from headstart.learning.optimizers import Optimizer
 from headstart.learning.replay import Replay
 from headstart.learning.state import Stateful
@@ -40,7 +41,7 @@ class Learner(Stateful):
         self.updates = 0
         self.group_size = max(1, SAMPLES_PER_GROUP // batch_size)
         replay_device = replays[0].device
-        self._call = DeviceCall(replay_device, compute.cuda_graphs and replay_device == compute.device)
+        self._call = DeviceCall(replay_device, compute.graphs and replay_device == compute.device)
 
     def catch_up(self, step: int) -> None:
         """Make the updates that are due at this step of the loop."""

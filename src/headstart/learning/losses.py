@@ -19,7 +19,7 @@ def td_target(returns: Tensor, discounts: Tensor, next_values: Tensor, next_sele
 
 def of_actions(values: Tensor, actions: Tensor) -> Tensor:
     """[B, A] and [B] to [B]."""
-    return values.gather(1, actions[:, None])[:, 0]
+    return values.gather(1, actions[:, None]).squeeze(1)
 
 
 def td_loss(values: Tensor, targets: Tensor, delta: float, weights: Tensor | None = None) -> Tensor:

@@ -10,6 +10,7 @@ from headstart.learning.state import Stateful
 
 RMSPROP_DECAY = 0.95
 RMSPROP_EPSILON = 0.01
+LARGE_GRADIENT = 100_000
 
 
 class Tensors(NamedTuple):
@@ -41,7 +42,7 @@ class Optimizer(Stateful):
 
     def step(self, loss: Tensor, rate: Tensor) -> None:
         names = [name for name in self.parameters if name not in self.locked]
-        self.loss.mul_(0.99).add_(loss.detach(), alpha=0.01)
+        self.loss.lerp_(loss.detach(), 0.01)
         if not names:
             return
         parameters: list[Tensor] = [self.parameters[name] for name in names]
@@ -55,11 +56,11 @@ class Optimizer(Stateful):
         """What to divide the gradients by, to clip their norm."""
         if not self._max_grad_norm:
             return None
-        if gradients[0].is_cpu and max(map(Tensor.numel, gradients)) > 100_000:  # there, only `dot` uses every core
-            norm = torch.stack([flat @ flat for flat in map(Tensor.ravel, gradients)]).sum().sqrt()
-        else:
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
-        return (norm / self._max_grad_norm).clamp(min=1)
+        # The fewest kernels: large gradients stay where they are, and the small ones go together.
+        large = [each.ravel() for each in gradients if each.numel() > LARGE_GRADIENT]
+        small = [each.ravel() for each in gradients if each.numel() <= LARGE_GRADIENT]
+        squares = [flat @ flat for flat in (*large, *([torch.cat(small)] if small else []))]
+        return sum(squares[1:], squares[0]).sqrt_().div_(self._max_grad_norm).clamp_(min=1)
 
     def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
         raise NotImplementedError

@@ -1,12 +1,14 @@
 """Networks as players and teachers: stacks of frames in, arrays out."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from headstart.learning.device import Compute, DeviceCall
+from headstart.learning.calls import DeviceCall, download
+from headstart.learning.device import Compute
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD
 
@@ -16,11 +18,15 @@ class Player:
         self.network = network
         self.task = task
         self._dtype = compute.dtype(network)
-        self._call = DeviceCall(compute.device, compute.cuda_graphs)
+        self._call = DeviceCall(compute.device, compute.graphs)
 
     def __call__(self, stacks: np.ndarray) -> np.ndarray:
         """One row of outputs for each stack."""
-        return self._call(self._outputs, stacks).cpu().numpy()
+        return self.ask(stacks)()
+
+    def ask(self, stacks: np.ndarray) -> Callable[[], np.ndarray]:
+        """Start on the outputs. The function returned waits for them."""
+        return download(self._call(self._outputs, stacks))
 
     @torch.no_grad()
     def _outputs(self, stacks: Tensor) -> Tensor:
@@ -59,12 +65,17 @@ class Teacher(Player):
         return torch.cat([logits, trace.features[:, : self.feature_width].float()], dim=1)
 
 
+def explore(count: int, actions: int, epsilon: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Random actions, and which of them are to be played."""
+    exploring = rng.random(count) < epsilon
+    return rng.integers(actions, size=count), exploring
+
+
 def epsilon_greedy(
     player: Player | Remembering | None, stacks: np.ndarray, actions: int, epsilon: float, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """An action for each stack, and which of them are exploratory. With no player, all are."""
-    exploring = rng.random(len(stacks)) < (epsilon if player else 1)
-    chosen = rng.integers(actions, size=len(stacks))
+    chosen, exploring = explore(len(stacks), actions, epsilon if player else 1, rng)
     if player and not exploring.all():
         chosen = np.where(exploring, chosen, player(stacks).argmax(1))
     return chosen, exploring

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from headstart.envs.observations import FrameFormat
+from headstart.learning.calls import upload
 from headstart.learning.losses import n_step_return
 from headstart.learning.state import Ring, Stateful
 
@@ -46,10 +47,10 @@ class Replay(Stateful):
     ) -> None:
         self.lanes = lanes
         self.device = device
-        self.frames = Ring(size + 2 * lanes * (stack + 1), frames.shape, getattr(torch, frames.dtype), device)
-        self.links = Ring(size, (_FRAMES + stack + 1,), torch.int64, device)
-        self.values = Ring(size, (_NOTES + notes,), torch.float32, device)
-        self.oldest_frame_needed = Ring(size, (), torch.int64, torch.device("cpu"))  # by this or a later transition
+        self.frames = Ring(size + 2 * lanes * (stack + 1), frames.shape, frames.dtype, device)
+        self.links = Ring(size, (_FRAMES + stack + 1,), "int64", device)
+        self.values = Ring(size, (_NOTES + notes,), "float32", device)
+        self.oldest_frame_needed = Ring(size, (), "int64", torch.device("cpu"))  # by this or a later transition
         self.oldest = 0
         self.span = torch.zeros(2, dtype=torch.int64, device=device)  # `oldest` and the count written, on the device
         self.histories = np.zeros((lanes, stack), np.int64)
@@ -103,17 +104,18 @@ class Replay(Stateful):
 
     def transitions(self, numbers: Tensor, n_step: int = 1) -> Transitions:
         """A window is shorter than `n_step` where its game ends, at an off-policy step, or at the newest step."""
-        links, last = self.links[numbers], numbers
+        links = self.links[numbers]
         if n_step == 1:
             returns, discounts = self.values[numbers][:, :_NOTES].unbind(1)
+            last_links = links
         else:
             window = numbers[:, None] + torch.arange(0, n_step * self.lanes, self.lanes, device=self.device)
             goes_on = (window < self.span[1]) & (self.links[window][..., _STOPS_WINDOW] == 0)
             inside = (goes_on | (window == numbers[:, None])).cumprod(1)
             values = self.values[window]
             returns, discounts = n_step_return(values[..., _REWARD], values[..., _DISCOUNT], inside.bool())
-            last = numbers + (inside.sum(1) - 1) * self.lanes
-        stacks, next_stacks = self.frames[links[:, _FRAMES:-1]], self.frames[self.links[last][:, _FRAMES + 1 :]]
+            last_links = self.links[numbers + (inside.sum(1) - 1) * self.lanes]
+        stacks, next_stacks = self.frames[links[:, _FRAMES:-1]], self.frames[last_links[:, _FRAMES + 1 :]]
         return Transitions(stacks, links[:, _ACTION], returns, discounts, next_stacks)
 
     def _evict(self) -> None:
@@ -121,7 +123,7 @@ class Replay(Stateful):
         needed = self.oldest_frame_needed.rows.numpy()
         while self.oldest < self.links.written and needed[self.oldest % len(needed)] < self.frames.first:
             self.oldest += 1
-        self.span.copy_(torch.tensor([self.oldest, self.links.written]), non_blocking=True)
+        upload(np.array([self.oldest, self.links.written]), self.span)
 
 
 class Priorities(Stateful):

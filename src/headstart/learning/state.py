@@ -6,13 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from headstart.learning.calls import upload
+
 
 class Ring:
     """The last `capacity` rows of a log that only grows, so that a checkpoint can write just what is new."""
 
-    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, capacity: int, shape: tuple[int, ...], dtype: str, device: torch.device) -> None:
         self.capacity = capacity
-        self.rows = torch.empty((capacity, *shape), dtype=dtype, device=device)
+        if device.type == "cpu":  # NumPy asks for huge pages, which spares most page faults
+            self.rows = torch.from_numpy(np.empty((capacity, *shape), dtype))
+        else:
+            self.rows = torch.empty((capacity, *shape), dtype=getattr(torch, dtype), device=device)
         self.written = 0
 
     @property
@@ -23,7 +28,7 @@ class Ring:
     def append(self, rows: np.ndarray) -> None:
         start = self.written % self.capacity
         fitting = min(len(rows), self.capacity - start)
-        self.rows[start : start + fitting].copy_(torch.from_numpy(rows[:fitting]), non_blocking=True)
+        upload(rows[:fitting], self.rows, slice(start, start + fitting))
         self.written += fitting
         if fitting < len(rows):
             self.append(rows[fitting:])

@@ -1,5 +1,6 @@
 """From unscaled frames to a column's input."""
 
+from functools import cache
 from typing import Self
 
 import torch
@@ -87,7 +88,19 @@ def _tiled(stacks: Tensor, tile: int) -> Tensor:
     """[batch, stack, height, width, channels] to [batch, rows, columns, (stack, tile, tile, channels)]."""
     _, stack, height, width, channels = stacks.shape
     rows = stacks.reshape(-1, stack, height // tile, tile, width // tile, tile * channels)
-    if as_words := rows.dtype == torch.uint8 and tile * channels % 4 == 0:  # moving four bytes at once is faster
-        rows = rows.view(torch.int32)
-    tiles = rows.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous()
-    return tiles.view(torch.uint8) if as_words else tiles
+    if rows.dtype != torch.uint8 or tile * channels % 4:
+        return _tiles_last(rows)
+    # Four bytes at once, and by index: a permuted copy, with its short inner loops, takes four times as long.
+    words = rows.view(torch.int32)
+    places = _places_of_tiles(words.shape[1:], words.device)
+    tiles = words.flatten(1).gather(1, places.flatten(1).expand(len(words), -1))
+    return tiles.view(-1, *places.shape[1:]).view(torch.uint8)
+
+
+def _tiles_last(rows: Tensor) -> Tensor:
+    return rows.permute(0, 2, 4, 1, 3, 5).flatten(3).contiguous()
+
+
+@cache
+def _places_of_tiles(shape: torch.Size, device: torch.device) -> Tensor:
+    return _tiles_last(torch.arange(shape.numel(), device=device).view(1, *shape))

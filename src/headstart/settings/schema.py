@@ -39,7 +39,7 @@ Text = BeforeValidator(_as_text)
 Scaling = Literal["centre", "unit", "none"]
 
 # These say how the machine is used, so they may differ each time that a run is continued.
-MACHINE_SETTINGS = ("device", "threads", "checkpoint_seconds", "env_workers", "cuda_graphs")
+MACHINE_SETTINGS = ("device", "threads", "checkpoint_seconds", "env_workers", "cuda_graphs", "cpu_graphs")
 
 
 class Settings(Frozen):
@@ -137,6 +137,7 @@ class Settings(Frozen):
     checkpoint_seconds: Positive = 240.0
     env_workers: bool | None = None
     cuda_graphs: bool = True
+    cpu_graphs: bool = True
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -8,7 +8,7 @@ from headstart.envs.games import Game, Games
 from headstart.learning.policies import Player, Remembering, epsilon_greedy
 from headstart.seeding import generator
 
-MOST_LANES = 16
+MOST_LANES = 64
 
 
 @dataclass(frozen=True)

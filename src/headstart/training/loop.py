@@ -1,6 +1,7 @@
 """The one loop: act, store, update. Collecting, distilling and RL differ only in what they give it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from headstart.envs.games import Game, Games
 from headstart.learning.learner import Learner
-from headstart.learning.policies import Player, Teacher, epsilon_greedy
+from headstart.learning.policies import Player, Teacher, explore
 from headstart.learning.replay import Replay
 from headstart.learning.state import Stateful
 from headstart.settings.schema import Settings
@@ -52,16 +53,23 @@ class Actor(Stateful):
         self.games.start()
         for lane, stack in enumerate(self.games.stacks):
             self.replay.begin_game(lane, stack[-1])
-        self.choose(step)
+        with self.choosing(step):
+            pass
 
-    def choose(self, step: int) -> None:
-        behaviour, stacks, action_count = self.behaviour, self.games.stacks, len(self.games.task.actions)
-        self.actions, self.exploring = epsilon_greedy(
-            behaviour.player, stacks, action_count, behaviour.epsilon(step), self.rng
-        )
-        if behaviour.teacher:
-            self.notes = behaviour.teacher(stacks)
-            guided = self.exploring & (self.rng.random(len(stacks)) < behaviour.guidance(step))
+    @contextmanager
+    def choosing(self, step: int) -> Iterator[None]:
+        """Choose the next actions with the weights of now. A GPU's answer is awaited only on leaving the block."""
+        player, teacher, stacks = self.behaviour.player, self.behaviour.teacher, self.games.stacks
+        action_count, epsilon = len(self.games.task.actions), self.behaviour.epsilon(step) if player else 1
+        self.actions, self.exploring = explore(len(stacks), action_count, epsilon, self.rng)
+        values = player.ask(stacks) if player and not self.exploring.all() else None
+        notes = teacher.ask(stacks) if teacher else None
+        yield
+        if values:
+            self.actions = np.where(self.exploring, self.actions, values().argmax(1))
+        if notes:
+            self.notes = notes()
+            guided = self.exploring & (self.rng.random(len(stacks)) < self.behaviour.guidance(step))
             self.actions = np.where(guided, self.notes[:, :action_count].argmax(1), self.actions)
 
     def play(self, lanes: range) -> list[Game]:
@@ -119,10 +127,11 @@ class Loop(Stateful):
         finished = [actor.play(lanes) for actor in self.actors]
         self.steps += len(lanes)
         if self.between_rounds:
-            for actor in self.actors:
-                actor.choose(self.steps)
-            if self.learner:
-                self.learner.catch_up(self.steps)
+            with ExitStack() as choices:
+                for actor in self.actors:
+                    choices.enter_context(actor.choosing(self.steps))
+                if self.learner:
+                    self.learner.catch_up(self.steps)
         return finished
 
     def close(self) -> None:

@@ -75,7 +75,9 @@ class Run:
         self.settings: Settings = validate(config.settings)
         self.task = config.tasks[0]
         self.sources = list(sources)
-        self.compute = Compute(choose_device(self.settings.device), self.settings.precision, self.settings.cuda_graphs)
+        device = choose_device(self.settings.device)
+        graphs = self.settings.cpu_graphs if device == CPU else self.settings.cuda_graphs
+        self.compute = Compute(device, self.settings.precision, graphs)
         self.ledger = Ledger()
         self.transfer: Transfer | None = None
         self.parts: dict[str, Any] = {"ledger": self.ledger}
