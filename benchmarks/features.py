@@ -45,10 +45,15 @@ def methods(root: Path) -> RunResult:
 
 
 def evaluation(agent: RunResult) -> None:
-    marks = []
-    result = headstart.evaluate(agent, episodes=32, device="cpu", progress=lambda _: marks.append(time.perf_counter()))
-    speed = sum(result.lengths) / (marks[-1] - marks[0])
-    print(f"Evaluation: {speed:,.0f} steps/s, {speed / emulator_steps_per_second():.0%} of the bare emulator's")
+    marks: list[float] = []
+    for episodes in (10, 64):
+        marks.clear()
+        result = headstart.evaluate(
+            agent, episodes=episodes, device="cpu", progress=lambda _: marks.append(time.perf_counter())
+        )
+        speed = sum(result.lengths) / (marks[-1] - marks[0])
+        share = speed / emulator_steps_per_second()
+        print(f"Evaluation of {episodes} games: {speed:,.0f} steps/s, {share:.0%} of the bare emulator's")
 
 
 def other_tasks(root: Path) -> None:

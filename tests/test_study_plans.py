@@ -237,7 +237,17 @@ def test_a_dry_run_lists_the_graph_and_writes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("maze-transfer", 16), ("maze-chain", 22), ("practice-maze", 8), ("nested-atari", 21)]
+    ("name", "count"),
+    [
+        ("maze-transfer", 16),
+        ("maze-chain", 48),
+        ("practice-maze8", 5),
+        ("practice-maze16-fast", 5),
+        ("practice-atari-fast", 8),
+        ("nested-atari-fast", 7),
+        ("practice-maze", 8),
+        ("nested-atari", 21),
+    ],
 )
 def test_bundled_studies_expand(tmp_path, name, count):
     assert len(study(name, tmp_path, seeds=1, steps=300, dry_run=True).runs) == count

@@ -62,8 +62,7 @@ def upload(array: np.ndarray, into: Tensor, rows: slice = slice(None)) -> None:
     if into.is_cpu:
         into.numpy()[rows] = array  # several times quicker than torch for a few rows
     else:
-        source = torch.from_numpy(array)
-        into[rows].copy_(source.pin_memory() if into.is_cuda else source, non_blocking=True)
+        into[rows].copy_(torch.from_numpy(array), non_blocking=True)
 
 
 def download(tensor: Tensor) -> Callable[[], np.ndarray]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from headstart.envs.observations import FrameFormat
 from headstart.learning.calls import upload
 from headstart.learning.losses import n_step_return
+from headstart.learning.novelty import Novelty
 from headstart.learning.state import Ring, Stateful
 
 # The columns of `links`, before the numbers of the frames that a transition spans, and those of `values`.
@@ -40,6 +41,7 @@ class Replay(Stateful):
         "span",
         "histories",
         "game_begins",
+        "novelty",
     )
 
     def __init__(
@@ -55,6 +57,7 @@ class Replay(Stateful):
         self.span = torch.zeros(2, dtype=torch.int64, device=device)  # `oldest` and the count written, on the device
         self.histories = np.zeros((lanes, stack), np.int64)
         self.game_begins = np.ones(lanes, np.int64)
+        self.novelty: Novelty | None = None
 
     @staticmethod
     def bytes_needed(size: int, stack: int, frames: FrameFormat, notes: int = 0) -> int:
@@ -88,6 +91,8 @@ class Replay(Stateful):
         self.links.append(links)
         self.values.append(np.column_stack([rewards, discounts, notes]).astype(np.float32))
         self.frames.append(frames)
+        if self.novelty:
+            self.novelty.count(frames)
         self.histories[lanes] = links[:, _FRAMES + 1 :]
         self.game_begins[lanes] = 0
         self._evict()
@@ -106,17 +111,24 @@ class Replay(Stateful):
         """A window is shorter than `n_step` where its game ends, at an off-policy step, or at the newest step."""
         links = self.links[numbers]
         if n_step == 1:
-            returns, discounts = self.values[numbers][:, :_NOTES].unbind(1)
+            returns, discounts = self._rewards_and_discounts(numbers)
             last_links = links
         else:
             window = numbers[:, None] + torch.arange(0, n_step * self.lanes, self.lanes, device=self.device)
             goes_on = (window < self.span[1]) & (self.links[window][..., _STOPS_WINDOW] == 0)
             inside = (goes_on | (window == numbers[:, None])).cumprod(1)
-            values = self.values[window]
-            returns, discounts = n_step_return(values[..., _REWARD], values[..., _DISCOUNT], inside.bool())
-            last_links = self.links[numbers + (inside.sum(1) - 1) * self.lanes]
+            last = numbers + (inside.sum(1) - 1) * self.lanes
+            returns, discounts = n_step_return(
+                *self._rewards_and_discounts(window.minimum(last[:, None])), inside.bool()
+            )
+            last_links = self.links[last]
         stacks, next_stacks = self.frames[links[:, _FRAMES:-1]], self.frames[last_links[:, _FRAMES + 1 :]]
         return Transitions(stacks, links[:, _ACTION], returns, discounts, next_stacks)
+
+    def _rewards_and_discounts(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
+        values = self.values[numbers]
+        rewards = values[..., _REWARD]
+        return rewards + self.novelty.bonus(numbers) if self.novelty else rewards, values[..., _DISCOUNT]
 
     def _evict(self) -> None:
         self.oldest = max(self.oldest, self.links.first)

@@ -50,7 +50,8 @@ class Stateful:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self.remembered:
-            setattr(self, name, restored(getattr(self, name), state[name]))
+            if name in state or getattr(self, name) is not None:  # a part that is off may be newer than the state
+                setattr(self, name, restored(getattr(self, name), state[name]))
 
 
 def state_of(value: Any) -> Any:

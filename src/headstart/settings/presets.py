@@ -20,17 +20,18 @@ _FAST_ATARI: Values = {
     "layer_norm": False,
     "dueling": False,
     "double_q": False,
-    "n_step": 3,
+    "n_step": 6,
+    "prioritized": True,
     "greedy_n_step": False,
     "huber_delta": 1.0,
     "batch_size": 32,
     "warmup_steps": 5_000,
-    "target_sync_steps": 2_000,
+    "target_sync_steps": 1_000,
     "learning_rate": 2.5e-4,
     "learning_rate_end_ratio": 0.2,
     "replay_size": 250_000,
     "epsilon_end": 0.01,
-    "epsilon_steps": 50_000,
+    "epsilon_steps": 25_000,
     "eval_episodes": 6,
     "eval_epsilon": 0.001,
     "practice_samples": 30_000,
@@ -56,27 +57,32 @@ _FAST: dict[Kind, Values] = {
         "replay_size": 50_000,
     },
     "maze": {
-        "steps": 20_000,  # for 8x8; see `maze_budget`
-        "encoder": "nature",
+        "steps": 8_000,  # for 8x8; see `maze_budget`
+        "statistics_samples": 500,
+        "encoder": "light",
+        "dueling": False,
+        "double_q": False,
         "prioritized": True,
         "batch_size": 32,
-        "warmup_steps": 500,
-        "target_sync_steps": 96,
+        "steps_per_update": 2,
+        "warmup_steps": 128,
+        "target_sync_steps": 32,
         "gamma": 0.95,
         "n_step": 1,
-        "huber_delta": 100.0,
+        "learning_rate": 4e-4,
         "adam_epsilon": 1e-4,
         "max_grad_norm": None,
-        "epsilon_end": 0.5,
+        "epsilon_start": 0.4,
+        "epsilon_end": 0.4,
         "epsilon_tail": 0.05,
-        "epsilon_steps": 100_000,
+        "epsilon_steps": 2_000,
+        "novelty_bonus": 10.0,
         "eval_episodes": 1,
         "practice_samples": 5_000,
         "practice_updates": 1_000,
-        "practice_learning_rate": 5e-4,
-        "iteration_steps": 2_000,
+        "iteration_steps": 500,
         "iteration_updates": 20,
-        "distill_steps": 4_000,
+        "distill_steps": 2_000,
     },
     "atari": _FAST_ATARI,
 }
@@ -92,8 +98,10 @@ _PLAIN_DQN: Values = {
     "learning_rate_end_ratio": 1.0,
     "max_grad_norm": None,
     "scaling": "unit",
+    "epsilon_start": 1.0,
     "epsilon_end": 0.1,
     "epsilon_tail": None,
+    "novelty_bonus": 0.0,
     "laterals": "frozen",
     "temperature": 1.0,
     "distill_batch_size": None,
@@ -108,6 +116,7 @@ _PAPER: dict[Kind, Values] = {
     "maze": {
         "steps": 150_000,
         "max_episodes": 300,
+        "encoder": "nature",
         "batch_size": 50,
         "num_envs": 1,
         "steps_per_update": 2,
@@ -159,7 +168,7 @@ _LARGEST_SHARE = {
     "epsilon_steps": 0.5,
     "target_sync_steps": 0.1,
     "statistics_samples": 1.0,
-    "practice_samples": 1.0,
+    "practice_samples": 0.1,
     "practice_updates": 0.25,
     "iteration_steps": 0.125,
     "distill_steps": 1.0,
@@ -203,8 +212,8 @@ def resolve(kind: Kind, preset: str, given: Mapping[str, Any], defaults: Mapping
 
 
 def maze_budget(picture_side: int) -> int:
-    """The default steps of `fast`: 20k for an 8x8 maze, which is 40 pixels wide, and 80k for a 16x16, which is 64."""
-    return round(_FAST["maze"]["steps"] * (picture_side / 40) ** 3 / 10_000) * 10_000
+    """The default steps of `fast`: 8k for an 8x8 maze, which is 40 pixels wide, and 32k for a 16x16, which is 64."""
+    return round(_FAST["maze"]["steps"] * (picture_side / 40) ** 3 / 4_000) * 4_000
 
 
 def scaled_down(settings: Settings, steps: int) -> Values:

@@ -95,6 +95,7 @@ class Settings(Frozen):
     epsilon_end: Fraction = 0.05
     epsilon_steps: PositiveCount = 15_000
     epsilon_tail: Fraction | None = None
+    novelty_bonus: Rate = 0.0
 
     # Evaluation
     eval_every: PositiveCount = 5_000

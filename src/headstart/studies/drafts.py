@@ -27,7 +27,7 @@ Values = Mapping[str, Any]
 # Settings that a shared run does not depend on. Any other is taken to matter, so a new setting is safe by default.
 _ONLY_FOR_RL = (
     r"steps|schedule_steps|max_episodes|stop_score|warmup_steps|target_sync_steps|double_q|learning_rate|epsilon_.*"
-    r"|replay_size|practice|iteration.*|lock_practised|kickstart_.*|copy|laterals|random_columns"
+    r"|replay_size|practice|iteration.*|lock_practised|kickstart_.*|copy|laterals|random_columns|novelty_bonus"
 )
 _NOT_FOR_PRACTICE = re.compile(rf"{_ONLY_FOR_RL}|eval_.*|test_episodes|distill_.*|temperature|feature_weight")
 _NOT_FOR_STUDENT = re.compile(rf"{_ONLY_FOR_RL}|practice_.*|freeze|gamma|n_step|dueling")

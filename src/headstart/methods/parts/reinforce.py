@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from headstart.learning import schedules
+from headstart.learning.novelty import Novelty
 from headstart.learning.policies import Player, Teacher
 from headstart.learning.td import TDLearner
 from headstart.methods.parts.practise import practise
@@ -41,6 +42,8 @@ def reinforce(run: Run, network: Network, guide: Guide | None = None) -> list[Ph
     if guide:
         behaviour.teacher, behaviour.guidance = guide.teacher, guide.guidance
     actor = run.actor(run.task, "training", behaviour, network.stack, "replay_size")
+    if settings.novelty_bonus:
+        actor.replay.novelty = Novelty(settings.novelty_bonus, actor.replay.links.capacity, actor.replay.device)
     learner = TDLearner(
         network, actor.replay, settings, run.compute, run.rng("replay"), guide.weight if guide else None
     )

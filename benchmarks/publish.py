@@ -1,0 +1,162 @@
+"""Keep the results of finished studies as small tables in docs/results, and remake the page's tables and figures.
+
+`python -m benchmarks.publish runs/maze-transfer` takes in that study. With no folder, it only remakes the page.
+"""
+
+import csv
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import cycle
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.figure import Figure
+
+from headstart.reports import comparison, drawing, measures
+from headstart.reports.intervals import Estimate, typical
+from headstart.reports.runs import collect
+from headstart.reports.targets import Arm, Target, group_into_targets
+
+FOLDER = Path(__file__).parent.parent / "docs/results"
+PAGE = FOLDER.with_suffix(".md")
+TABLE = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+MOST_PANELS_ACROSS = 2
+
+Row = dict[str, Any]
+
+
+def take_in(study: Path) -> None:
+    collection = collect([study])
+    unfinished = {run.task for run in collection.runs if run.status != "finished"}
+    if unfinished:
+        print(f"Left out, as not finished: {', '.join(unfinished)}", file=sys.stderr)
+    targets = [target for target in group_into_targets(collection) if target.name not in unfinished]
+    arms = [(target, arm) for target in targets for arm in target.arms]
+    _write(FOLDER / f"{collection.title}.csv", (_summary(target, arm) for target, arm in arms))
+    _write(FOLDER / f"{collection.title}-curves.csv", (row for target, arm in arms for row in _curves(target, arm)))
+
+
+def _summary(target: Target, arm: Arm) -> Row:
+    """The report's verdict, and a stricter speed-up than its own: all the way to the score that dqn ends on."""
+    assert target.baseline
+    stick = measures.yardstick(target, arm.measured)
+    finals = [measures.final_score(seed.curve, stick.horizon_steps) for seed in target.baseline.measured]
+    stick = replace(stick, threshold=typical(finals).value)
+    seeds, baseline = ([measures.measure(target, s, stick) for s in side.measured] for side in (arm, target.baseline))
+    row = {
+        "target": target.name,
+        "method": arm.label,
+        "seeds": len(seeds),
+        "reached": sum(seed.to_threshold is not None for seed in seeds),
+        "steps": round(geometric_mean(seed.charged.steps for seed in seeds)),
+        **_columns("final", typical([seed.final_score for seed in seeds])),
+    }
+    if arm is target.baseline:
+        return row
+    return row | {
+        **_columns("speedup", comparison.speedup([(seeds, baseline)], "steps")),
+        **_columns("charged", comparison.speedup([(seeds, baseline)], "total_samples")),
+        "bound": comparison.bound(seeds, baseline),
+        "verdict": comparison.compare(target, arm).verdict,
+    }
+
+
+def _columns(name: str, estimate: Estimate) -> Row:
+    values = {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+    return {column: None if value is None else round(value, 2) for column, value in values.items()}
+
+
+def _curves(target: Target, arm: Arm) -> Iterator[Row]:
+    for seed in arm.measured:
+        scores = np.maximum(seed.curve.scores, target.no_skill_score) if target.is_maze else seed.curve.scores
+        yield {
+            "target": target.name,
+            "method": arm.label,
+            "seed": seed.run.seed,
+            "eval_every": int(seed.curve.steps[1]),
+            "last_step": int(seed.curve.steps[-1]),
+            "scores": " ".join(f"{score:.4g}" for score in scores),
+        }
+
+
+def table(study: str) -> str:
+    lines = [
+        "| Target | Method | Final score | Seeds that reach dqn's | Steps | Speed-up | With its price | Verdict |",
+        "|---|---|---|---|---|---|---|---|",
+    ]
+    for row in _read(FOLDER / f"{study}.csv"):
+        cells = (
+            _short(row["target"]) if row["method"] == "dqn" else "",
+            row["method"],
+            _interval(row, "final", ",.1f"),
+            f"{row['reached']} of {row['seeds']}",
+            f"{int(row['steps']):,}",
+            f"{row['bound']} {_interval(row, 'speedup', '.2f')}".strip(),
+            f"{float(row['charged']):.2f}" if row["charged"] else "",
+            row["verdict"],
+        )
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join([*lines, ""])
+
+
+def _interval(row: Row, name: str, form: str) -> str:
+    value, low, high = (row[name + end] and format(float(row[name + end]), form) for end in ("", "_low", "_high"))
+    return f"{value} ({low} to {high})" if low != high else value
+
+
+def draw(study: str) -> None:
+    lines: dict[str, dict[str, list[tuple[np.ndarray, np.ndarray]]]] = defaultdict(lambda: defaultdict(list))
+    for row in _read(FOLDER / f"{study}-curves.csv"):
+        scores = np.array(row["scores"].split(), float)
+        steps = np.minimum(np.arange(len(scores)) * int(row["eval_every"]), int(row["last_step"]))
+        lines[row["target"]][row["method"]].append((steps, scores))
+    methods = dict.fromkeys(method for panel in lines.values() for method in panel)
+    colours = dict(zip(methods, cycle([drawing.BASELINE_COLOUR, *drawing.COLOURS])))
+    panels = {target: panel for target, panel in lines.items() if len(panel) > 1}
+    across = min(len(panels), MOST_PANELS_ACROSS)
+    down = -(-len(panels) // across)
+    with matplotlib.style.context(["default", drawing.STYLE]):
+        figure = Figure(figsize=(4.2 * across + 2, 3 * down), layout="constrained")
+        for place, (target, panel) in enumerate(panels.items(), 1):
+            axes = figure.add_subplot(down, across, place, title=_short(target), xlabel="RL steps", ylabel="Score")
+            axes.locator_params(nbins=5)
+            for method, seeds in panel.items():
+                drawing.band(axes, seeds, colours[method])
+        handles = [axes.plot([], [], color=colour, linewidth=2.5)[0] for colour in colours.values()]
+        figure.legend(handles, colours, loc="outside right center")
+        figure.savefig(FOLDER / f"{study}.png", dpi=90)
+
+
+def page_with_tables() -> str:
+    return TABLE.sub(lambda found: found[1] + table(found[2]) + found[3], PAGE.read_text())
+
+
+def _short(target: str) -> str:
+    return re.sub(r"headstart/|(NoFrameskip)?-v\d", "", target)
+
+
+def _write(path: Path, rows: Iterable[Row]) -> None:
+    rows = list(rows)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(max(rows, key=len)), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def _read(path: Path) -> list[Row]:
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+if __name__ == "__main__":
+    for folder in sys.argv[1:]:
+        take_in(Path(folder))
+    PAGE.write_text(page_with_tables())
+    for _, name, _ in TABLE.findall(PAGE.read_text()):
+        draw(name)

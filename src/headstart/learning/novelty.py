@@ -1,0 +1,35 @@
+"""Count-based exploration, for tasks whose rewards are sparse and whose observations recur."""
+
+import zlib
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from headstart.learning.state import Ring, Stateful
+
+BUCKETS = 2**18  # frames that share one share their count
+
+
+class Novelty(Stateful):
+    """A transition earns `bonus` over the number of times that its frame has been reached.
+
+    It is worked out when the transition is sampled, so old transitions do not go on paying for what is now familiar.
+    """
+
+    remembered = ("buckets", "visits")
+
+    def __init__(self, bonus: float, size: int, device: torch.device) -> None:
+        self.buckets = Ring(size, (), "int64", device)  # of each transition
+        self.visits = torch.zeros(BUCKETS, device=device)
+        self._bonus = bonus
+
+    def count(self, frames: np.ndarray) -> None:
+        """`frames` is where the newest transitions led."""
+        first = self.buckets.written
+        self.buckets.append(np.array([zlib.crc32(frame.tobytes()) % BUCKETS for frame in frames]))
+        reached = self.buckets[torch.arange(first, self.buckets.written, device=self.visits.device)]
+        self.visits.index_add_(0, reached, self.visits.new_ones(len(reached)))
+
+    def bonus(self, numbers: Tensor) -> Tensor:
+        return self._bonus / self.visits[self.buckets[numbers]]
