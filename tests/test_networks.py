@@ -10,8 +10,7 @@ from torch.nn import functional as F
 
 import headstart
 from headstart.envs.task import open_task
-from headstart.networks.column import INPUT
-from headstart.networks.inputs import Statistics
+from headstart.networks.inputs import INPUT, Statistics
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import fresh_network
 from headstart.settings.presets import resolve
@@ -60,6 +59,18 @@ def test_centring_subtracts_the_mean_image_and_divides_by_what_remains():
     statistics = Statistics(frames).measure(samples)
     assert (statistics.mean.unique().item(), statistics.gain.item()) == (100, 1 / 32)
     assert Statistics(frames).measure(samples[:1]).gain.item() == 1 / 8
+
+
+@pytest.mark.parametrize(("shape", "stack"), [((84, 84, 1), 4), ((41, 50, 3), 1)])
+def test_centred_bytes_give_nearly_the_same_values_and_gradients_in_bfloat16(shape, stack):
+    network = network_for(picture_env(*shape), frame_stack=stack, scaling="centre")
+    stacks = torch.randint(100, 256, (8, stack, *shape), dtype=torch.uint8, generator=torch.Generator())
+    network.top.statistics[0].measure(stacks[:, 0])
+    exact, rounded = (network(stacks, dtype=dtype) for dtype in (torch.float32, torch.bfloat16))
+    torch.testing.assert_close(rounded, exact, atol=2e-3, rtol=0)
+    weight = network.top.layers["conv1"].weight
+    (exact,), (rounded,) = (torch.autograd.grad(values.sum(), weight) for values in (exact, rounded))
+    assert (rounded - exact).norm() < 0.2 * exact.norm()
 
 
 def test_bfloat16_gives_nearly_the_same_values_in_float32():

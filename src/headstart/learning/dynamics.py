@@ -11,9 +11,8 @@ from headstart.learning.device import Compute
 from headstart.learning.learner import Learner, batches
 from headstart.learning.optimizers import Adam
 from headstart.learning.replay import Replay
-from headstart.networks.column import Inputs
 from headstart.networks.dynamics import DynamicsHead
-from headstart.networks.inputs import change_of_frame
+from headstart.networks.inputs import Inputs, change_of_frame
 from headstart.networks.layers import initialise
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD

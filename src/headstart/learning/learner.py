@@ -12,7 +12,7 @@ from headstart.learning.device import Compute
 from headstart.learning.optimizers import Optimizer
 from headstart.learning.replay import Replay
 from headstart.learning.state import Stateful
-from headstart.networks.column import Inputs
+from headstart.networks.inputs import Inputs
 from headstart.networks.network import Network
 
 # A group's batches are sampled and scaled together, which costs less than one at a time.
@@ -68,5 +68,5 @@ class Learner(Stateful):
 
 def batches(inputs: Inputs, count: int) -> Iterator[Inputs]:
     """Split what was prepared for a group of updates."""
-    for parts in zip(*(tensor.chunk(count) for tensor in inputs.values()), strict=True):
+    for parts in zip(*(each.chunk(count) if each.ndim else [each] * count for each in inputs.values()), strict=True):
         yield dict(zip(inputs, parts, strict=True))

@@ -11,7 +11,7 @@ from headstart.learning.device import Compute
 from headstart.learning.learner import Learner, batches
 from headstart.learning.optimizers import Adam
 from headstart.learning.replay import Replay
-from headstart.networks.column import INPUT
+from headstart.networks.inputs import INPUT, scaled_input
 from headstart.networks.layers import dense, initialise
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD
@@ -54,7 +54,7 @@ class MimicLearner(Learner):
             inputs.append(batches(self.prepared(replay.stacks(numbers), task), count))
             notes.append(replay.notes(numbers).to(self.device).chunk(count))
         for i, shares in enumerate(zip(*inputs, strict=True)):
-            trace = self.network.top.trace({INPUT: torch.cat([share[INPUT] for share in shares])})
+            trace = self.network.top.trace({INPUT: torch.cat([scaled_input(share) for share in shares])})
             by_task = zip(trace.before[HEAD].chunk(tasks), trace.features.chunk(tasks), notes, strict=True)
             each = [
                 self._loss(task, logits, features, said[i]) for task, (logits, features, said) in enumerate(by_task)

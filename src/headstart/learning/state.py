@@ -57,7 +57,7 @@ class Stateful:
 def state_of(value: Any) -> Any:
     match value:
         case Tensor():
-            return value.detach().cpu().numpy()
+            return (value.float() if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()
         case np.random.Generator():
             return value.bit_generator.state
         case Stateful():

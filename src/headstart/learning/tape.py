@@ -77,7 +77,7 @@ class Tape(TorchDispatchMode):
             needed.update(operands)
         scope = dict(self._constants)
         exec("\n    ".join(["def replay():", *reversed(body)]), scope)
-        return torch.no_grad()(scope["replay"])
+        return torch.inference_mode()(scope["replay"])
 
     def _note_view(self, view: Tensor, of: str) -> None:
         """A chain of views becomes one call, or none. A view of a constant is a constant."""

@@ -39,6 +39,8 @@ class TDLearner(Learner):
         self.replay = replay
         self.settings = settings
         self.target = copy.deepcopy(network.top).requires_grad_(False)  # the frozen columns are shared
+        for layer in self.target.spec.layers[1:]:  # cast at each sync, rather than at each use
+            self.target.layers[layer.name].to(self.dtype)
         self.syncs = 0
         self.priorities = Priorities(replay, settings.priority_exponent) if settings.prioritized else None
         self._teacher_weight = teacher_weight
@@ -53,7 +55,8 @@ class TDLearner(Learner):
 
     @torch.no_grad()
     def sync_target(self) -> None:
-        torch._foreach_copy_(list(self.target.parameters()), list(self.network.top.parameters()))
+        for ours, online in zip(self.target.parameters(), self.network.top.parameters(), strict=True):
+            ours.copy_(online)
 
     def update(self, draws: Tensor, rates: Tensor) -> None:
         learning_rate, importance_exponent, teacher_weight = rates

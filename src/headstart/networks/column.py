@@ -9,14 +9,10 @@ from torch.nn import functional as F
 
 from headstart.errors import unknown
 from headstart.networks.actions import matching_actions
-from headstart.networks.inputs import Statistics, resized
+from headstart.networks.inputs import GAIN, INPUT, Inputs, Statistics, resized
 from headstart.networks.layers import Adapter, Affine
 from headstart.networks.spec import HEAD, ColumnSpec, Shape
 from headstart.settings.layers import LayerSpec
-
-INPUT = "input"
-
-Inputs = dict[str, Tensor]  # the scaled observation under INPUT, and what each layer's lateral takes under its name
 
 
 class Trace(NamedTuple):
@@ -54,7 +50,7 @@ class Column(nn.Module):
     def trace(self, inputs: Inputs) -> Trace:
         trace, hidden = Trace({}, {}), inputs[INPUT]
         for layer in self.spec.layers:
-            hidden = self.layers[layer.name](hidden)
+            hidden = self.layers[layer.name](hidden, None if trace.before else inputs.get(GAIN))
             if layer.name in self.feeds:
                 hidden = hidden + self._lateral(layer.name, inputs[layer.name])
             trace.before[layer.name] = hidden

@@ -10,6 +10,10 @@ from torch.nn import functional as F
 from headstart.envs.observations import FrameFormat
 from headstart.networks.spec import ColumnSpec
 
+# The observation under INPUT, any factor still to be applied to it under GAIN, and each lateral's under its layer.
+Inputs = dict[str, Tensor]
+INPUT, GAIN = "input", "gain"
+
 PIXEL_RANGE = 255
 LEAST_PIXEL_SPREAD = 8
 LEAST_SHARE_OF_RANGE = 0.25
@@ -45,15 +49,23 @@ class Statistics(nn.Module):
         return self
 
 
-def read_input(stacks: Tensor, spec: ColumnSpec, statistics: Statistics, dtype: torch.dtype) -> Tensor:
+def read_input(stacks: Tensor, spec: ColumnSpec, statistics: Statistics, dtype: torch.dtype) -> Inputs:
     """[batch, stack, *frame], unscaled, to what the column's first layer takes."""
-    scaled = _arranged(stacks[:, -spec.stack :], spec)
-    scaled = scaled.to(dtype if scaled.dtype == torch.uint8 else torch.float32, copy=True)
+    values, gain = _arranged(stacks[:, -spec.stack :], spec), _gain(spec, statistics)
+    mean = statistics.mean.expand(1, spec.stack, *stacks.shape[2:])
+    if spec.scaling == "centre" and (values.dtype, dtype) == (torch.uint8, torch.bfloat16):
+        # Arithmetic in bfloat16 is slow. The mean of bytes is whole, and the first layer's weights can take the gain.
+        centred = values.short().sub_(_arranged(mean.byte(), spec).short())
+        return {INPUT: centred.to(dtype), GAIN: statistics.gain}
+    scaled = values.to(dtype if values.dtype == torch.uint8 else torch.float32, copy=True)
     if spec.scaling == "centre":
-        scaled -= _arranged(statistics.mean.expand(1, spec.stack, *stacks.shape[2:]), spec).to(scaled.dtype)
-    gain = _gain(spec, statistics)
+        scaled -= _arranged(mean, spec)
     scaled *= gain.repeat(spec.stack) if isinstance(gain, Tensor) and gain.ndim and spec.stack > 1 else gain
-    return scaled.to(dtype)
+    return {INPUT: scaled.to(dtype)}
+
+
+def scaled_input(inputs: Inputs) -> Tensor:
+    return inputs[INPUT] * inputs[GAIN] if GAIN in inputs else inputs[INPUT]
 
 
 def change_of_frame(before: Tensor, after: Tensor, spec: ColumnSpec, statistics: Statistics) -> Tensor:

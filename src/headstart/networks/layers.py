@@ -27,8 +27,9 @@ class Affine(nn.Module):
         for parameter in (self.weight, self.bias):
             nn.init.uniform_(parameter, -bound, bound, generator)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        weight, bias = self.weight.to(inputs.dtype), self.bias.to(inputs.dtype)
+    def forward(self, inputs: Tensor, input_gain: Tensor | None = None) -> Tensor:
+        weight = (self.weight if input_gain is None else self.weight * input_gain).to(inputs.dtype)
+        bias = self.bias.to(inputs.dtype)
         if self.spec.kind == "dense":
             return F.linear(inputs.flatten(1), weight, bias)
         stride, padding = self.spec.stride // self._tile, self.spec.padding

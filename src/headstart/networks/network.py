@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from headstart.envs.task import Task
 from headstart.networks.actions import matching_actions
-from headstart.networks.column import INPUT, Column, Inputs, Trace
-from headstart.networks.inputs import Statistics, read_input
+from headstart.networks.column import Column, Trace
+from headstart.networks.inputs import Inputs, Statistics, read_input
 from headstart.networks.spec import ColumnSpec
 
 MISSING_ACTION = -1e9
@@ -81,7 +81,7 @@ class Network(nn.Module):
 
     def _inputs(self, column: Column, traces: list[Trace], stacks: Tensor, task: int, dtype: torch.dtype) -> Inputs:
         scaled = read_input(stacks, column.spec, self.statistics(column, task), dtype)
-        return {INPUT: scaled} | column.lateral_inputs([traces[index] for index in column.spec.reads])
+        return scaled | column.lateral_inputs([traces[index] for index in column.spec.reads])
 
 
 def statistics_for(task: Task, columns: Sequence[Column]) -> Statistics | None:

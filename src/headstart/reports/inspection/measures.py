@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from headstart.networks.column import INPUT
 from headstart.networks.inputs import read_input
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD
@@ -41,7 +40,7 @@ def column_shares(network: Network, stacks: Tensor, task: int = 0) -> dict[str, 
     stacks, top = stacks.float().requires_grad_(), network.top  # frozen weights alone would give no gradients
     traces = network.frozen_traces(stacks, task)
     scaled = read_input(stacks, top.spec, network.statistics(top, task), torch.float32)
-    traces.append(top.trace({INPUT: scaled} | top.lateral_inputs([traces[index] for index in top.spec.reads])))
+    traces.append(top.trace(scaled | top.lateral_inputs([traces[index] for index in top.spec.reads])))
     layers = {(name, index): layer for index, trace in enumerate(traces) for name, layer in trace.after.items()}
     outputs = network.of_task(traces[-1].before[HEAD], task)
     sensitivity = dict(zip(layers, fisher_sensitivities(outputs, list(layers.values())), strict=True))
