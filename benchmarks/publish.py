@@ -33,11 +33,9 @@ Row = dict[str, Any]
 
 def take_in(study: Path) -> None:
     collection = collect([study])
-    unfinished = {run.task for run in collection.runs if run.status != "finished"}
-    if unfinished:
-        print(f"Left out, as not finished: {', '.join(unfinished)}", file=sys.stderr)
-    targets = [target for target in group_into_targets(collection) if target.name not in unfinished]
-    arms = [(target, arm) for target in targets for arm in target.arms]
+    if unfinished := [run.name for run in collection.runs if run.status != "finished"]:
+        sys.exit(f"Not finished: {', '.join(unfinished)}")
+    arms = [(target, arm) for target in group_into_targets(collection) for arm in target.arms]
     _write(FOLDER / f"{collection.title}.csv", (_summary(target, arm) for target, arm in arms))
     _write(FOLDER / f"{collection.title}-curves.csv", (row for target, arm in arms for row in _curves(target, arm)))
 

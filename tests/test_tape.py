@@ -37,7 +37,8 @@ def test_a_replay_follows_its_input_and_the_weights_without_calling_the_function
         doubled = rows * 2
         doubled[1:].T.add_(weight[:, None])  # through a view of a view
         first, second = doubled.T.contiguous().view(torch.int32).view(torch.float32).chunk(2, dim=1)
-        return (first - second[:, :1]).squeeze_(0).reshape(-1)
+        difference = first - second[:, :1]
+        return (difference.detach().unsqueeze_(0).transpose_(0, 1) * difference).reshape(-1)
 
     call = DeviceCall(CPU, graphs=True)
     with mode():

@@ -84,6 +84,20 @@ def test_an_atari_student_has_all_eighteen_actions(tmp_path, pong):
     assert (len(student.network.top.spec.actions), len(student.q_values(np.zeros((84, 84), np.uint8)))) == (18, 6)
 
 
+def test_a_student_tells_apart_two_mazes_that_differ_only_in_their_goal(tmp_path):
+    mazes = ["G..S...", "...S..G"]
+    given = {"steps": 800, "eval_episodes": 0, "device": "cpu", "threads": 1}
+    sources = [
+        headstart.train("headstart/Maze-v0", tmp_path / str(i), env_args={"drawing": maze}, **given)
+        for i, maze in enumerate(mazes)
+    ]
+    student = headstart.distill(sources, tmp_path / "student", **given | {"steps": 400})
+    for maze in mazes:
+        assert headstart.evaluate(student, "headstart/Maze-v0", env_args={"drawing": maze}, episodes=1).mean == 28
+    first, second = (weights(student)[f"columns.0.statistics.{task}.mean"] for task in (0, 1))
+    assert np.array_equal(first, second)
+
+
 def test_a_teacher_is_asked_once_about_each_step(tmp_path, expert, monkeypatch):
     asked, ask = [], Teacher.ask
     monkeypatch.setattr(Teacher, "ask", lambda teacher, stacks: asked.append(len(stacks)) or ask(teacher, stacks))

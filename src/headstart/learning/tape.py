@@ -41,28 +41,21 @@ class Tape(TorchDispatchMode):
         return False  # the marking would import it, which takes a second
 
     def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kernel, kwargs = func, kwargs or {}
+        kwargs = kwargs or {}
         if _is_large_product(func, args, kwargs):
             *bias, left, right = args
-            transposed = self.__torch_dispatch__(aten.t.default, types, (right,))
-            kernel = torch.ops.mkldnn._linear_pointwise.default
-            args = (left, transposed, *(bias or [None]), "none", [], "")
-        outputs = kernel(*args, **kwargs)
+            weight = self.__torch_dispatch__(aten.t.default, types, (right,))
+            func, args = torch.ops.mkldnn._linear_pointwise.default, (left, weight, *(bias or [None]), "none", [], "")
+        outputs = func(*args, **kwargs)
         results = tree_leaves(outputs)
         if not all(result is None or isinstance(result, Tensor) for result in results):
             raise RuntimeError(f"Only with cpu_graphs=false can an update read a tensor's value, as {func} does.")
-        in_place = kernel._schema.is_mutable
-        if not in_place and args and all(_is_view(result, args[0]) for result in results):
+        writes = func._schema.is_mutable and torch.Tag.inplace_view not in func.tags
+        if not writes and args and all(_is_view(result, args[0]) for result in results):
             for view in results:
                 self._note_view(view, self._name(args[0]))
-            return outputs
-        operands = [self._name(each) for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
-        listed = [*map(self._name, args), *(f"{key}={self._name(each)}" for key, each in kwargs.items())]
-        call = f"{self._name(kernel._op)}({', '.join(listed)})"
-        made = [] if in_place else [self._note_result(each) for each in results]
-        self._lines.append(
-            _Line(made, f"{call}[0]" if len(made) == 1 and results[0] is not outputs else call, operands)
-        )
+        else:
+            self._note_kernel(func, args, kwargs, () if writes else outputs)
         return outputs
 
     def program(self, output: Tensor | None) -> Callable[[], Any]:
@@ -78,6 +71,14 @@ class Tape(TorchDispatchMode):
         scope = dict(self._constants)
         exec("\n    ".join(["def replay():", *reversed(body)]), scope)
         return torch.inference_mode()(scope["replay"])
+
+    def _note_kernel(self, func: OpOverload, args: Any, kwargs: Any, outputs: Any) -> None:
+        operands = [self._name(each) for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        listed = [*map(self._name, args), *(f"{key}={self._name(each)}" for key, each in kwargs.items())]
+        call = f"{self._name(func._op)}({', '.join(listed)})"
+        results = [self._note_result(each) for each in tree_leaves(outputs)]
+        is_list_of_one = len(results) == 1 and isinstance(outputs, list)
+        self._lines.append(_Line(results, f"{call}[0]" if is_list_of_one else call, operands))
 
     def _note_view(self, view: Tensor, of: str) -> None:
         """A chain of views becomes one call, or none. A view of a constant is a constant."""

@@ -17,6 +17,7 @@ INPUT, GAIN = "input", "gain"
 PIXEL_RANGE = 255
 LEAST_PIXEL_SPREAD = 8
 LEAST_SHARE_OF_RANGE = 0.25
+MOST_SHARE_OF_DETAILS = 0.1
 
 
 class Statistics(nn.Module):
@@ -47,6 +48,12 @@ class Statistics(nn.Module):
         self.mean.copy_(mean.round() if samples.dtype == torch.uint8 else mean)
         self.gain.copy_(torch.where(spread > 1e-12, 1 / spread, 1).bfloat16())
         return self
+
+    def looks_like(self, other: "Statistics") -> bool:
+        """Whether two tasks show the same scene, but for a few details."""
+        if not (self.frames.is_picture and self.frames == other.frames):
+            return False
+        return bool(((self.mean - other.mean).abs() * self.gain > 1).float().mean() < MOST_SHARE_OF_DETAILS)
 
 
 def read_input(stacks: Tensor, spec: ColumnSpec, statistics: Statistics, dtype: torch.dtype) -> Inputs:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from typing import cast
 
 import numpy as np
 import torch
@@ -27,6 +28,7 @@ def survey(run: Run, *networks: Network) -> Phase:
             samples += fill_statistics(
                 networks, index, known, games, run.settings.statistics_samples, run.seed("survey")
             )
+        _centre_lookalikes_alike(cast(list[Statistics], list(networks[0].top.statistics)))
         if samples:
             run.ledger.count_samples("statistics", samples)
 
@@ -44,6 +46,13 @@ def fill_statistics(
     for network in networks:
         network.top.statistics[task].load_state_dict(statistics.state_dict())
     return 0 if reused else samples
+
+
+def _centre_lookalikes_alike(by_task: Sequence[Statistics]) -> None:
+    """Its own mean would erase the detail, such as a goal, by which a student can tell a task from its twin."""
+    for index, statistics in enumerate(by_task):
+        if twin := next((earlier for earlier in by_task[:index] if earlier.looks_like(statistics)), None):
+            statistics.load_state_dict(twin.state_dict())
 
 
 def _random_frames(games: Games, count: int, seed: int) -> torch.Tensor:
