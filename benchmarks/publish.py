@@ -9,7 +9,6 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import cycle
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -22,11 +21,12 @@ from headstart.reports import comparison, drawing, measures
 from headstart.reports.intervals import Estimate, typical
 from headstart.reports.runs import collect
 from headstart.reports.targets import Arm, Target, group_into_targets
+from headstart.studies.manifest import BASELINE
 
 FOLDER = Path(__file__).parent.parent / "docs/results"
 PAGE = FOLDER.with_suffix(".md")
 TABLE = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
-MOST_PANELS_ACROSS = 2
+MOST_PANELS_ACROSS = 7
 
 Row = dict[str, Any]
 
@@ -90,7 +90,7 @@ def table(study: str) -> str:
     ]
     for row in _read(FOLDER / f"{study}.csv"):
         cells = (
-            _short(row["target"]) if row["method"] == "dqn" else "",
+            _short(row["target"]) if row["method"] == BASELINE else "",
             row["method"],
             _interval(row, "final", ",.1f"),
             f"{row['reached']} of {row['seeds']}",
@@ -114,20 +114,20 @@ def draw(study: str) -> None:
         scores = np.array(row["scores"].split(), float)
         steps = np.minimum(np.arange(len(scores)) * int(row["eval_every"]), int(row["last_step"]))
         lines[row["target"]][row["method"]].append((steps, scores))
-    methods = dict.fromkeys(method for panel in lines.values() for method in panel)
-    colours = dict(zip(methods, cycle([drawing.BASELINE_COLOUR, *drawing.COLOURS])))
-    panels = {target: panel for target, panel in lines.items() if len(panel) > 1}
-    across = min(len(panels), MOST_PANELS_ACROSS)
+    panels = [(target, method) for target, methods in lines.items() for method in methods if method != BASELINE]
+    per_target = max(map(len, lines.values())) - 1
+    across = per_target if per_target <= MOST_PANELS_ACROSS else -(-per_target // 2)
     down = -(-len(panels) // across)
     with matplotlib.style.context(["default", drawing.STYLE]):
-        figure = Figure(figsize=(4.2 * across + 2, 3 * down), layout="constrained")
-        for place, (target, panel) in enumerate(panels.items(), 1):
-            axes = figure.add_subplot(down, across, place, title=_short(target), xlabel="RL steps", ylabel="Score")
-            axes.locator_params(nbins=5)
-            for method, seeds in panel.items():
-                drawing.band(axes, seeds, colours[method])
-        handles = [axes.plot([], [], color=colour, linewidth=2.5)[0] for colour in colours.values()]
-        figure.legend(handles, colours, loc="outside right center")
+        figure = Figure(figsize=(min(3.4 * across, 12), 0.5 + 1.9 * down), layout="constrained")
+        grid = figure.subplots(down, across, sharex=True, sharey="row", squeeze=False)
+        for axes, (target, method) in zip(grid.flat, panels, strict=False):
+            axes.set_title(f"{method}\n{_short(target)}", size=9)
+            axes.locator_params(nbins=3)
+            drawing.band(axes, lines[target][BASELINE], drawing.BASELINE_COLOUR)
+            drawing.band(axes, lines[target][method], drawing.COLOURS[1])
+        figure.supxlabel("RL steps. Grey is dqn.", size=9)
+        figure.supylabel("Score", size=9)
         figure.savefig(FOLDER / f"{study}.png", dpi=90)
 
 

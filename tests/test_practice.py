@@ -38,7 +38,7 @@ def test_an_mlp_hands_over_its_hidden_layers(tmp_path):
 
 
 def test_later_practice_moves_the_dense_layer_and_never_the_head(tmp_path, untrained):
-    settings = SHORT | TINY_CNN | {"learning_rate": 0, "target_sync_steps": 10**6}
+    settings = SHORT | TINY_CNN | {"learning_rate": 0, "target_sync_steps": 10**6, "precision": "float32"}
     headstart.train(MAZE, tmp_path, method="iterative-practice", **settings)
     assert changed_layers(untrained, tmp_path) == {"conv1", "conv2", "dense1"}
     assert changed_layers(tmp_path / "practised.safetensors", tmp_path) == {"dense1"}
