@@ -9,6 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -114,14 +115,17 @@ def draw(study: str) -> None:
         scores = np.array(row["scores"].split(), float)
         steps = np.minimum(np.arange(len(scores)) * int(row["eval_every"]), int(row["last_step"]))
         lines[row["target"]][row["method"]].append((steps, scores))
-    panels = [(target, method) for target, methods in lines.items() for method in methods if method != BASELINE]
-    per_target = max(map(len, lines.values())) - 1
+    methods = list(dict.fromkeys(method for each in lines.values() for method in each if method != BASELINE))
+    panels, per_target = list(product(lines, methods)), len(methods)
     across = per_target if per_target <= MOST_PANELS_ACROSS else -(-per_target // 2)
     down = -(-len(panels) // across)
     with matplotlib.style.context(["default", drawing.STYLE]):
         figure = Figure(figsize=(min(3.4 * across, 12), 0.5 + 1.9 * down), layout="constrained")
         grid = figure.subplots(down, across, sharex=True, sharey="row", squeeze=False)
         for axes, (target, method) in zip(grid.flat, panels, strict=False):
+            if method not in lines[target]:
+                axes.set_visible(False)
+                continue
             axes.set_title(f"{method}\n{_short(target)}", size=9)
             axes.locator_params(nbins=3)
             drawing.band(axes, lines[target][BASELINE], drawing.BASELINE_COLOUR)
