@@ -61,6 +61,7 @@ def _summary(target: Target, arm: Arm) -> Row:
     return row | {
         **_columns("speedup", comparison.speedup([(seeds, baseline)], "steps")),
         **_columns("charged", comparison.speedup([(seeds, baseline)], "total_samples")),
+        **_columns("for_good", comparison.speedup_for_good(target, arm, target.baseline, stick)),
         "bound": comparison.bound(seeds, baseline),
         "verdict": comparison.compare(target, arm).verdict,
     }
@@ -86,8 +87,9 @@ def _curves(target: Target, arm: Arm) -> Iterator[Row]:
 
 def table(study: str) -> str:
     lines = [
-        "| Target | Method | Final score | Seeds that reach dqn's | Steps | Speed-up | With its price | Verdict |",
-        "|---|---|---|---|---|---|---|---|",
+        "| Target | Method | Final score | Seeds that reach dqn's | Steps | Speed-up | For good | With its price "
+        "| Verdict |",
+        "|---|---|---|---|---|---|---|---|---|",
     ]
     for row in _read(FOLDER / f"{study}.csv"):
         cells = (
@@ -97,6 +99,7 @@ def table(study: str) -> str:
             f"{row['reached']} of {row['seeds']}",
             f"{int(row['steps']):,}",
             f"{row['bound']} {_interval(row, 'speedup', '.2f')}".strip(),
+            _interval(row, "for_good", ".2f"),
             f"{float(row['charged']):.2f}" if row["charged"] else "",
             row["verdict"],
         )

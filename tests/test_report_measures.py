@@ -58,6 +58,21 @@ def test_the_speedup_and_its_interval_match_values_worked_by_hand(tmp_path):
     assert effects.probability_of_improvement == 8.5 / 9
 
 
+def test_a_start_at_the_threshold_that_is_lost_again_is_counted_both_ways(tmp_path):
+    lasting = [rise(at, points=41) for at in (15, 16, 17)]
+    write_seeds(tmp_path, "dqn", [rise(at, points=41) for at in (30, 32, 34)])
+    write_seeds(tmp_path, "finetune", [[curve[-1]] * 3 + curve[3:] for curve in lasting])
+    write_seeds(tmp_path, "practice", lasting)
+    methods = methods_of(tmp_path)
+    lost, kept = (methods[name].comparison.effects for name in ("finetune", "practice"))
+    assert lost.speedups["steps"].value == pytest.approx((30 * 32 * 34) ** (1 / 3))
+    assert lost.speedup_for_good.value == pytest.approx(2)
+    assert lost.speedup_for_good == kept.speedup_for_good == kept.speedups["steps"]
+    said = {each.label: " ".join(each.details) for each in wording.statements(results_of(tmp_path).targets[0])}
+    assert f"Counted until they stay there: 2.00{wording.TIMES} fewer steps" in said["finetune"]
+    assert "stay there" not in said["practice"]
+
+
 def test_the_interquartile_mean_drops_a_quarter_at_each_end():
     assert intervals.typical([1000, 1, 2, 9], [-500, 4, 0, 10]).value == 4
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from headstart.reports import caveats
 from headstart.reports.intervals import CONFIDENCE, Estimate, Sample, mean_difference, probability_of_improvement
-from headstart.reports.measures import SeedMeasures, Yardstick, measure, yardstick
+from headstart.reports.measures import SeedMeasures, Yardstick, measure, measure_for_good, yardstick
 from headstart.reports.targets import Arm, Target
 
 Verdict = Literal["helped", "hurt", "cannot tell"]
@@ -27,6 +27,7 @@ class Effects:
     yardstick: Yardstick
     speedups: dict[str, Estimate]  # by kind of cost: how many times less of it to the threshold, if there is one
     speedup_bound: Bound | None  # where some seeds never reached the threshold, or began at it
+    speedup_for_good: Estimate | None  # in steps until a seed stays at the threshold
     area_gain: Estimate
     area_ratio: float | None
     jumpstart: Estimate | None
@@ -79,6 +80,11 @@ def speedup(by_task: Sequence[tuple[list[SeedMeasures], list[SeedMeasures]]], co
     return mean_difference(pairs, VERDICT_CONFIDENCE).exp()
 
 
+def speedup_for_good(target: Target, arm: Arm, baseline_arm: Arm, stick: Yardstick) -> Estimate:
+    seeds, baseline = ([measure_for_good(target, s, stick) for s in side.measured] for side in (arm, baseline_arm))
+    return speedup([(seeds, baseline)], "steps")
+
+
 def bound(seeds: Sequence[SeedMeasures], baseline: Sequence[SeedMeasures]) -> Bound | None:
     """Which way the true speed-up lies from the one measured, where some costs are only limits."""
 
@@ -106,6 +112,7 @@ def _effects(target: Target, arm: Arm, baseline_arm: Arm) -> Effects:
         yardstick=stick,
         speedups={cost: speedup([(seeds, baseline)], cost) for cost in LEAST_COST if learned},
         speedup_bound=bound(seeds, baseline) if learned else None,
+        speedup_for_good=speedup_for_good(target, arm, baseline_arm, stick) if learned else None,
         area_gain=gain("area", VERDICT_CONFIDENCE),
         area_ratio=fmean(areas) / fmean(baseline_areas) if learned else None,
         jumpstart=gain("start_score") if all(seed.start_score is not None for seed in seeds + baseline) else None,

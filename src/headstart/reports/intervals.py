@@ -24,6 +24,12 @@ class Estimate:
             return 0
         return (self.low > neutral) - (self.high < neutral)
 
+    def is_apart_from(self, other: "Estimate") -> bool:
+        """Whether both have intervals, and those do not meet."""
+        if other.low is None or other.high is None:
+            return False
+        return self.side_of(other.high) > 0 or self.side_of(other.low) < 0
+
     def exp(self) -> "Estimate":
         if self.low is None or self.high is None:
             return Estimate(math.exp(self.value))

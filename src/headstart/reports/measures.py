@@ -1,7 +1,7 @@
 """What is measured on one seed's curve (Taylor and Stone, 2009), and the yardstick that the baseline sets for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,6 +75,13 @@ def measure(target: Target, seed: Seed, stick: Yardstick) -> SeedMeasures:
         charged=_cost(seed, charged),
         steps_since_evaluation=float(charged - curve.steps[curve.steps < charged].max(initial=0)),
     )
+
+
+def measure_for_good(target: Target, seed: Seed, stick: Yardstick) -> SeedMeasures:
+    """Of the lowest score that is still to come: the threshold then counts only once the seed stays there."""
+    scores, count = seed.curve.scores.copy(), _points_within(seed.curve, stick.horizon_steps)
+    scores[:count] = np.minimum.accumulate(scores[:count][::-1])[::-1]
+    return measure(target, replace(seed, curve=replace(seed.curve, scores=scores)), stick)
 
 
 def skill(target: Target, scores: np.ndarray | float) -> np.ndarray:

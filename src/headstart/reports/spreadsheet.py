@@ -27,7 +27,7 @@ def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
     effects = comparison.effects if comparison else None
     estimates = {
         **{f"speedup_{cost}": effects.speedups.get(cost) if effects else None for cost in LEAST_COST},
-        **{name: getattr(effects, name, None) for name in ("area_gain", "jumpstart", "final_gain")},
+        **{name: getattr(effects, name, None) for name in ("speedup_for_good", "area_gain", "jumpstart", "final_gain")},
         **{name: getattr(method, name) for name in ("start_score", "final_score", "area")},
     }
     return {

@@ -138,11 +138,13 @@ def _speedups_table(effects: Sequence[tuple[str, Effects]]) -> Table:
     return _table(
         "Speed-up to the threshold",
         "The baseline's cost over the method's, so above 1 is better. Totals include the price of the head start. "
-        "A seed that never reached the threshold is charged all its steps, which makes its row a limit.",
+        "A seed that never reached the threshold is charged all its steps, which makes its row a limit. "
+        "For good means until a seed never falls below the threshold again.",
         [row for row in effects if row[1].speedups],
         {
             "Method": lambda row: Cell(row[0], row[1].speedup_bound or ""),
             "Steps": column("steps"),
+            "Steps, for good": lambda row: _estimate(row[1].speedup_for_good, times),
             "Episodes": column("episodes"),
             "Seconds": column("seconds"),
             "Total samples": column("total_samples"),

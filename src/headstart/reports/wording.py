@@ -97,7 +97,10 @@ def _statement(method: MethodResult, comparison: Comparison) -> Statement:
             f"The area under its curve is {times(effects.area_ratio)} the baseline's, "
             f"a difference in mean score of {with_interval(effects.area_gain, signed)}."
         )
-        details = [about_threshold, area + _basis(comparison.verdict, speedup)]
+        details = [
+            about_threshold + _relapses(speedup, effects.speedup_for_good),
+            area + _basis(comparison.verdict, speedup),
+        ]
         if any(seed.to_threshold for seed in effects.seeds):
             details.append(_with_price(method, effects))
         else:
@@ -121,6 +124,12 @@ def _race(effects: Effects, speedup: Estimate) -> tuple[str, str]:
     if not any(seed.to_threshold for seed in effects.seeds):
         return "Threshold not reached", counts
     return _fewer(speedup, effects.speedup_bound, "steps"), counts
+
+
+def _relapses(speedup: Estimate, for_good: Estimate | None) -> str:
+    if not (for_good and speedup.is_apart_from(for_good)):
+        return ""
+    return f" Seeds then fell below it again. Counted until they stay there: {_fewer(for_good, None, 'steps')}."
 
 
 def _with_price(method: MethodResult, effects: Effects) -> str:
