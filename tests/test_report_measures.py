@@ -188,6 +188,12 @@ def test_a_run_that_stopped_at_its_target_score_keeps_it(tmp_path):
     assert (seed.final_score, seed.area) == (100, (10 + 100 / 2 + 5 * 100) / 10)
 
 
+def test_the_last_run_to_reach_its_target_score_keeps_it_too(tmp_path):
+    curves = [rise(at, points=at + 1) for at in (10, 38, 40)]
+    write_seeds(tmp_path, "dqn", curves, settings={"stop_score": 100, "steps": 10_000})
+    assert [seed.final_score for seed in methods_of(tmp_path)["dqn"].seeds] == [100] * 3
+
+
 def test_cut_games_that_showed_no_skill_are_only_noted(tmp_path):
     write_seeds(tmp_path, "dqn", SLOW)
     for run in write_seeds(tmp_path, "practice", FAST):

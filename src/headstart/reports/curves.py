@@ -26,6 +26,7 @@ class Curve:
     seconds: np.ndarray  # of RL alone
     games: np.ndarray  # that the score is the mean of
     cut_short: np.ndarray  # of those games
+    stop_score: float | None = None  # at which the run was to end
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -43,7 +44,7 @@ class History:
     fingerprint: str | None = None  # equal for copies of one run; None where the score never moved
 
 
-def read_history(folder: Path, steps: int, is_maze: bool) -> History:
+def read_history(folder: Path, steps: int, is_maze: bool, stop_score: float | None) -> History:
     at, scores, games, cut_short, episodes, seconds = _columns(
         folder / EVALUATIONS_FILE, "step", "score", "games", "cut_short", "episodes", "seconds"
     )
@@ -51,7 +52,7 @@ def read_history(folder: Path, steps: int, is_maze: bool) -> History:
     first_games = played[1, : np.clip(played.shape[1] // TRAINING_BINS, 1, MOST_FIRST_GAMES)]
     moved = any(len(each) and np.ptp(each) for each in (scores, played[1]))
     return History(
-        evaluations=Curve(at, scores, episodes, seconds, games, cut_short),
+        evaluations=Curve(at, scores, episodes, seconds, games, cut_short, stop_score),
         training=_in_spans(played, steps),
         by_episode=_moving_mean(played, window=1 if is_maze else RECENT_GAMES),
         first_games_score=float(first_games.mean()) if len(first_games) else 0.0,

@@ -93,6 +93,8 @@ def final_score(curve: Curve, horizon: float) -> float:
     """A median, so that one bad evaluation near the end does not decide it."""
     count = _points_within(curve, horizon)
     steps, scores = curve.steps[:count], curve.scores[:count]
+    if curve.stop_score is not None and scores[-1] >= curve.stop_score:  # all before it are lower, by design
+        return float(scores[-1])
     return float(np.median(scores[steps >= min((1 - FINAL_SHARE) * horizon, steps[-1])]))
 
 

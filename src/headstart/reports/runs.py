@@ -158,5 +158,6 @@ def _read_entry(study: Study, entry: StudyRun, name: str) -> RunRecord:
 def _read_run(folder: Path, name: str, study: Study | None = None, entry: StudyRun | None = None) -> RunRecord:
     config, summary = read_config(folder), read_summary(folder)
     is_compared = entry.role == "target" if entry else len(config.tasks) == 1
-    history = read_history(folder, summary.steps, config.tasks[0].kind == "maze") if is_compared else History()
+    is_maze, stop_score = config.tasks[0].kind == "maze", config.settings.get("stop_score")
+    history = read_history(folder, summary.steps, is_maze, stop_score) if is_compared else History()
     return RunRecord(folder.resolve(), name, config, summary, history, study, entry)
