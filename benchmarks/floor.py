@@ -13,7 +13,8 @@ from benchmarks.trial import BATCH_SIZE, GAME, STEPS_PER_UPDATE
 from headstart.envs.task import open_task
 
 LANES = 16
-CONVS = ((64, 32, 2, 1, 21), (32, 64, 4, 2, 20), (64, 64, 3, 1, 9))  # in, out, kernel, stride, side; the first is tiled
+# Channels in and out, kernel, stride and picture, as Headstart lays them out: neighbouring pixels become channels.
+CONVS = ((64, 32, (2, 2), (1, 1), (21, 21)), (64, 64, (4, 2), (2, 1), (20, 10)), (64, 64, (3, 3), (1, 1), (9, 9)))
 PARAMETERS = 1_687_206
 
 
@@ -48,10 +49,10 @@ def kernel_seconds(dtype: torch.dtype) -> dict[str, float]:
         return tensor.contiguous(memory_format=torch.channels_last) if len(shape) == 4 else tensor
 
     forward = backward = 0.0
-    for index, (before, after, kernel, stride, side) in enumerate(CONVS):
-        inputs, weight = random(BATCH_SIZE, before, side, side), random(after, before, kernel, kernel)
+    for index, (before, after, kernel, stride, sides) in enumerate(CONVS):
+        inputs, weight = random(BATCH_SIZE, before, *sides), random(after, before, *kernel)
         forward += seconds(partial(F.conv2d, inputs, weight, None, stride))
-        arguments = (F.conv2d(inputs, weight, None, stride), inputs, weight, [after], [stride] * 2, [0, 0], [1, 1])
+        arguments = (F.conv2d(inputs, weight, None, stride), inputs, weight, [after], stride, [0, 0], [1, 1])
         backward += seconds(
             partial(torch.ops.aten.convolution_backward, *arguments, False, [0, 0], 1, [index > 0, True, True])
         )

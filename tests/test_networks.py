@@ -11,8 +11,10 @@ from torch.nn import functional as F
 import headstart
 from headstart.envs.task import open_task
 from headstart.networks.inputs import INPUT, Statistics
+from headstart.networks.layers import Affine, initialise
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import fresh_network
+from headstart.settings.layers import LayerSpec
 from headstart.settings.presets import resolve
 
 
@@ -43,6 +45,16 @@ def test_tiling_is_exactly_the_plain_convolution(shape, stack):
     plain = F.conv2d(stacks.permute(0, 1, 4, 2, 3).flatten(1, 2) / 255, conv.weight.permute(0, 3, 1, 2), conv.bias, 4)
     assert network.top.spec.tile == 4
     torch.testing.assert_close(conv(network.prepare(stacks)[INPUT]).permute(0, 3, 1, 2), plain)
+
+
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(4, 2, 0), (3, 2, 0), (4, 2, 1), (6, 4, 0), (2, 4, 0)])
+@pytest.mark.parametrize("width", [12, 13, 14])
+def test_merging_pixels_is_exactly_the_plain_convolution(kernel, stride, padding, width):
+    spec = LayerSpec(name="conv", kind="conv", width=5, kernel=kernel, stride=stride, padding=padding)
+    conv, pictures = Affine(spec, (9, width, 3)), torch.randn(2, 9, width, 3)
+    initialise(conv, 0)
+    plain = F.conv2d(pictures.permute(0, 3, 1, 2), conv.weight.permute(0, 3, 1, 2), conv.bias, stride, padding)
+    torch.testing.assert_close(conv(pictures).permute(0, 3, 1, 2), plain)
 
 
 @pytest.mark.parametrize("side", [36, 40, 47, 64, 84])

@@ -33,8 +33,11 @@ class Affine(nn.Module):
         if self.spec.kind == "dense":
             return F.linear(inputs.flatten(1), weight, bias)
         stride, padding = self.spec.stride // self._tile, self.spec.padding
-        outputs = F.conv2d(inputs.permute(0, 3, 1, 2), self._tiled(weight).permute(0, 3, 1, 2), bias, stride, padding)
-        return outputs.permute(0, 2, 3, 1)
+        weight = self._tiled(weight)
+        # Gradients are quicker with no stride along a row, and neighbouring pixels become channels without a copy.
+        merged = 1 if padding else math.gcd(stride, weight.shape[2], inputs.shape[2])
+        inputs, weight = (each.unflatten(2, (-1, merged)).flatten(3).permute(0, 3, 1, 2) for each in (inputs, weight))
+        return F.conv2d(inputs, weight, bias, (stride, stride // merged), padding).permute(0, 2, 3, 1)
 
     def _tiled(self, weight: Tensor) -> Tensor:
         """The kernel for an input whose tiles have become channels."""
