@@ -12,7 +12,7 @@ from headstart.reports.runs import collect
 from headstart.reports.targets import group_into_targets
 from headstart.settings.schema import Settings
 from headstart.studies.manifest import Manifest, StudyRun, write_manifest
-from headstart.training.folder import RunConfig, SourceRecord, Summary, write_config, write_summary
+from headstart.training.folder import RunConfig, SourceRecord, Summary, read_config, write_config, write_summary
 
 GAP = 100  # steps between evaluations, in which 10 games are played and 2 seconds pass
 FRAMES = {"space": {"type": "Box", "shape": [4]}, "layout": "flat", "shape": [4], "dtype": "float32", "bounds": None}
@@ -70,6 +70,14 @@ def methods_of(*paths):
 
 def source(path, digest="0"):
     return {"sources": [SourceRecord(path=str(path), digest=digest)]}
+
+
+def test_a_run_from_before_a_setting_existed_is_a_seed_beside_newer_ones(tmp_path):
+    older, _ = write_seeds(tmp_path, "dqn", [rise(3), rise(4)])
+    config = read_config(older)
+    del config.settings["novelty_bonus"]
+    write_config(older, config)
+    assert [len(arm.seeds) for arm in group_into_targets(collect([tmp_path]))[0].arms] == [2]
 
 
 def test_unlike_runs_are_never_pooled_as_seeds(tmp_path):

@@ -15,7 +15,7 @@ from headstart.envs.task import Task
 from headstart.reports.curves import Curve
 from headstart.reports.prices import Price, open_source, price_of
 from headstart.reports.runs import Collection, RunRecord
-from headstart.settings.schema import MACHINE_SETTINGS
+from headstart.settings.schema import MACHINE_SETTINGS, Settings
 from headstart.studies.manifest import BASELINE
 
 LONGEST_DIFFERENCE = 48  # characters, in a label
@@ -134,7 +134,8 @@ def _target(name: str, runs: list[RunRecord], known: Mapping[Path, RunRecord]) -
 
 def _recipe(run: RunRecord, known: Mapping[Path, RunRecord]) -> dict[str, Any]:
     assert run.config
-    settings = {name: value for name, value in run.config.settings.items() if name not in ("seed", *MACHINE_SETTINGS)}
+    stored = Settings().as_dict() | run.config.settings  # a setting that is newer than the run was at its default
+    settings = {name: value for name, value in stored.items() if name not in ("seed", *MACHINE_SETTINGS)}
     sources = [] if run.entry else [_kind_of_source(Path(source.path), known) for source in run.config.sources]
     return {"sources": " + ".join(sources), "preset": run.config.preset, **settings}
 
