@@ -45,17 +45,19 @@ def _summary(target: Target, arm: Arm) -> Row:
     """The report's verdict, and a stricter speed-up than its own: all the way to the score that dqn ends on."""
     assert target.baseline
     stick = measures.yardstick(target, arm.measured)
-    finals = [measures.final_score(seed.curve, stick.horizon_steps) for seed in target.baseline.measured]
-    stick = replace(stick, threshold=typical(finals).value)
+    final, dqn_final = (
+        typical([measures.final_score(seed.curve, stick.horizon_steps) for seed in side.measured])
+        for side in (arm, target.baseline)
+    )
+    row = {"target": target.name, "method": arm.label, "seeds": len(arm.measured), **_columns("final", final)}
+    if arm is not target.baseline:
+        row["verdict"] = comparison.compare(target, arm).verdict
+    if stick.threshold is None:  # dqn never learned, and to reach its score would mean nothing
+        return row
+    stick = replace(stick, threshold=dqn_final.value)
     seeds, baseline = ([measures.measure(target, s, stick) for s in side.measured] for side in (arm, target.baseline))
-    row = {
-        "target": target.name,
-        "method": arm.label,
-        "seeds": len(seeds),
-        "reached": sum(seed.to_threshold is not None for seed in seeds),
-        "steps": round(geometric_mean(seed.charged.steps for seed in seeds)),
-        **_columns("final", typical([seed.final_score for seed in seeds])),
-    }
+    row["reached"] = sum(seed.to_threshold is not None for seed in seeds)
+    row["steps"] = round(geometric_mean(seed.charged.steps for seed in seeds))
     if arm is target.baseline:
         return row
     return row | {
@@ -63,7 +65,6 @@ def _summary(target: Target, arm: Arm) -> Row:
         **_columns("charged", comparison.speedup([(seeds, baseline)], "total_samples")),
         **_columns("for_good", comparison.speedup_for_good(target, arm, target.baseline, stick)),
         "bound": comparison.bound(seeds, baseline),
-        "verdict": comparison.compare(target, arm).verdict,
     }
 
 
@@ -96,11 +97,11 @@ def table(study: str) -> str:
             _short(row["target"]) if row["method"] == BASELINE else "",
             row["method"],
             _interval(row, "final", ",.1f"),
-            f"{row['reached']} of {row['seeds']}",
-            f"{int(row['steps']):,}",
+            row["reached"] and f"{row['reached']} of {row['seeds']}",
+            row["steps"] and f"{int(row['steps']):,}",
             f"{row['bound']} {_interval(row, 'speedup', '.2f')}".strip(),
             _interval(row, "for_good", ".2f"),
-            f"{float(row['charged']):.2f}" if row["charged"] else "",
+            row["charged"] and f"{float(row['charged']):.2f}",
             row["verdict"],
         )
         lines.append(f"| {' | '.join(cells)} |")
@@ -149,14 +150,14 @@ def _short(target: str) -> str:
 def _write(path: Path, rows: Iterable[Row]) -> None:
     rows = list(rows)
     with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(max(rows, key=len)), lineterminator="\n")
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
 
 
 def _read(path: Path) -> list[Row]:
     with path.open(newline="") as file:
-        return list(csv.DictReader(file))
+        return [defaultdict(str, row) for row in csv.DictReader(file)]  # a column that no row fills is left out
 
 
 if __name__ == "__main__":
