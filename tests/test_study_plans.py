@@ -242,6 +242,7 @@ def test_a_dry_run_lists_the_graph_and_writes_nothing(tmp_path):
         ("maze-transfer", 16),
         ("maze-chain", 48),
         ("practice-maze8", 5),
+        ("practice-maze16", 4),
         ("practice-maze16-fast", 5),
         ("practice-atari-fast", 8),
         ("nested-atari-fast", 7),
