@@ -15,8 +15,9 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict
 
 from headstart.errors import UsageError
+from headstart.migration import from_version_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL_SUFFIX = ".headstart-partial"
 LOCK_NAME = ".headstart-lock"
 
@@ -58,7 +59,10 @@ def write_document(path: Path, kind: str, document: Mapping[str, Any]) -> None:
 
 def read_document(path: Path, kind: str) -> Document:
     with reading(path):
-        return _unstamped(path, kind, json.loads(path.read_text(encoding="utf-8-sig")))
+        document, version = _unstamped(path, kind, json.loads(path.read_text(encoding="utf-8-sig")))
+        if version == 1:
+            from_version_1(path, kind, document, {})
+    return document
 
 
 def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], document: Mapping[str, Any]) -> None:
@@ -70,10 +74,12 @@ def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], docume
 
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Document]:
     with reading(path), safetensors.safe_open(path, "numpy") as file:
-        document = _unstamped(path, kind, json.loads((file.metadata() or {}).get("headstart", "{}")))
+        document, version = _unstamped(path, kind, json.loads((file.metadata() or {}).get("headstart", "{}")))
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         if document.pop("sha256") != digest(json.dumps(document), arrays):
             raise ValueError("its checksum does not match")
+        if version == 1:
+            from_version_1(path, kind, document, arrays)
     return arrays, document
 
 
@@ -140,11 +146,11 @@ def _stamped(kind: str, document: Mapping[str, Any]) -> Document:
     return {"format_version": FORMAT_VERSION, "kind": kind, **document}
 
 
-def _unstamped(path: Path, kind: str, document: Any) -> Document:
+def _unstamped(path: Path, kind: str, document: Any) -> tuple[Document, int]:
     if not isinstance(document, dict) or document.pop("kind", None) != kind:
         raise UsageError(f"{path} is not a Headstart {kind} file.")
     if (version := document.pop("format_version")) > FORMAT_VERSION:
         raise UsageError(
             f"{path} has format version {version}, and this Headstart reads up to {FORMAT_VERSION}. Upgrade Headstart."
         )
-    return document
+    return document, version

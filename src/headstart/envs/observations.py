@@ -43,6 +43,10 @@ class FrameFormat(Frozen):
     def __str__(self) -> str:
         return f"pictures of {'x'.join(map(str, self.shape))}" if self.is_picture else f"vectors of {self.shape[0]}"
 
+    def difference_from(self, earlier: "FrameFormat") -> str | None:
+        """How the observations differ, as a clause for a message."""
+        return None if self == earlier else f"its observations were {earlier}, and are now {self}"
+
     def frames(self, observations: Sequence[Any]) -> np.ndarray:
         is_plain = self.space["type"] == "Box" and not self.is_picture  # such envs are quick, so convert all at once
         if is_plain and {getattr(observation, "shape", None) for observation in observations} == {self._array_shape}:

@@ -44,6 +44,13 @@ class Task(Frozen):
         arguments = ", ".join(f"{key}={'...' if key == 'drawing' else value}" for key, value in self.env_args.items())
         return f"{self.env}({arguments})" if arguments else self.env
 
+    def difference_from(self, earlier: "Task") -> str | None:
+        """How this task differs from an earlier one, as a clause for a message. None if they are the same."""
+        for name in ("env", "env_args", "actions"):
+            if (ours := getattr(self, name)) != (theirs := getattr(earlier, name)):
+                return f"it had {name}={theirs}, and now has {ours}"
+        return self.frames.difference_from(earlier.frames)
+
     def make_env(self, **extra: Any) -> gym.Env[Any, Any]:
         """One env whose observations an agent of this task can read."""
         if self.kind == "atari":

@@ -14,7 +14,8 @@ from headstart.networks.agent import Agent
 from headstart.settings.presets import maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
 from headstart.storage import PathLike
-from headstart.training.folder import RunConfig, SourceRecord, kept_source
+from headstart.training.folder import RunConfig, kept_source
+from headstart.training.sources import record_source
 
 Source = PathLike | Agent
 
@@ -56,7 +57,7 @@ def new_config(request: Request) -> tuple[RunConfig, list[Agent]]:
     else:
         tasks = [_open_task(request, request.env, request.env_args, "auto")]
         settings = task_settings(tasks[0], preset, request.settings, method.defaults_for(sources))
-    records = tuple(SourceRecord(path=source.name, digest=source.digest()) for source in sources)
+    records = tuple(record_source(source.name, source.digest()) for source in sources)
     return RunConfig(
         method=name,
         preset=preset,

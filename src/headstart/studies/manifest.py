@@ -25,6 +25,7 @@ class StudyRun(storage.Frozen):
     # In a chain, on each label's runs: its task's score once the whole chain has been trained, for forgetting.
     score_at_chain_end: float | None = None
     chain_end: str | None = None  # the folder of the run whose agent gets that score
+    threshold: float | None = None  # the score to hold on its task, if the study sets one
     error: str | None = None  # why it failed, or which failure kept it from starting
 
 

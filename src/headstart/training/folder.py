@@ -8,6 +8,7 @@ from pydantic import Field
 
 from headstart import storage
 from headstart.envs.task import Task
+from headstart.training.sources import SourceRecord
 
 CONFIG_FILE = "config.json"
 SUMMARY_FILE = "summary.json"
@@ -20,11 +21,6 @@ CHECKPOINT_FOLDER = "checkpoint"
 LIBRARIES = ("headstart-rl", "torch", "gymnasium", "ale-py", "numpy")
 
 Status = Literal["running", "stopped", "failed", "finished"]
-
-
-class SourceRecord(storage.Frozen):
-    path: str
-    digest: str
 
 
 class RunConfig(storage.Frozen):
@@ -54,11 +50,14 @@ class Summary(storage.Frozen):
     seconds_by_phase: dict[str, float] = Field(default_factory=dict)
     samples: dict[str, int] = Field(default_factory=dict)  # env steps beside `steps`, by what they were for
     score: float | None = None  # at the last evaluation, over all tasks
+    score_error: float | None = None  # its standard error
+    score_episodes: int = 0  # that it is the mean of
     best_score: float | None = None
     test_score: float | None = None
     random_scores: list[float] = Field(default_factory=list)  # one for each task
     practice_error: float | None = None  # on held-out transitions, relative to predicting no change
     transfer: dict[str, Any] | None = None
+    logs: dict[str, tuple[int, int]] = Field(default_factory=dict)  # each log's size and CRC-32, at the checkpoint
     notes: list[str] = Field(default_factory=list)
 
 

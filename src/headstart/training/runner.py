@@ -2,13 +2,10 @@
 
 import logging
 import math
-import signal
-import threading
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
-from types import FrameType
+from contextlib import closing, suppress
+from typing import Any
 
 from headstart import storage
 from headstart.errors import RunError, Stopped, UsageError
@@ -31,6 +28,7 @@ from headstart.training.loop import Loop
 from headstart.training.phases import Phase
 from headstart.training.progress import OnProgress
 from headstart.training.run import Run
+from headstart.training.signals import StopRequest
 from headstart.training.training import Training
 
 SECONDS_BETWEEN_REPORTS = 0.2
@@ -47,18 +45,19 @@ class Runner:
         self._phases_done = 0
         self._on_progress = on_progress
         self._checkpoints = Checkpoints(run.folder / CHECKPOINT_FOLDER)
-        self._signal: int | None = None
+        self._stop = StopRequest()
+        self._log_marks: dict[str, Any] = {}
         self._saved_at = self._reported_at = time.monotonic()
 
     def run_to_end(self) -> Summary:
         run = self.run
         with closing(run), run.compute.in_use(run.settings.threads or run.compute.threads_for(run.task)):
-            marks = self._resume()
+            self._log_marks = self._resume() or {}
             run.tick = self._tick
             try:
-                with self._catching_signals():
+                with self._stop.listening():
                     self._record_start()
-                    with closing(Logs(run.folder, marks)) as run.logs:
+                    with closing(Logs(run.folder, self._log_marks)) as run.logs:
                         self._work()
                         return self._save("finished")
             except (RunError, OSError) as error:
@@ -97,10 +96,10 @@ class Runner:
             self.run.logs.flush()
             if self._on_progress and (progress := self._phases[0].progress()):
                 self._on_progress(progress)
-        if self._signal is not None:
+        if (signal := self._stop.take()) is not None:
             self._save("stopped")
             where = f"Stopped at step {self.training.steps:,} and saved in {self.run.folder}."
-            raise Stopped(f"{where} To continue, run the same command again.", self._signal)
+            raise Stopped(f"{where} To continue, run the same command again.", signal)
         if now - self._saved_at >= self.run.settings.checkpoint_seconds:
             self._save("running")
 
@@ -128,9 +127,8 @@ class Runner:
         run = self.run
         self._check_finite(weights_too=True)
         with run.ledger.timing("checkpoints"):
-            self._checkpoints.save(
-                {"phase": self._phases_done, "logs": run.logs.commit(), "parts": state_of(run.parts)}
-            )
+            self._log_marks = run.logs.commit()
+            self._checkpoints.save({"phase": self._phases_done, "logs": self._log_marks, "parts": state_of(run.parts)})
             run.agent(self.training.network, self.training.steps).save(run.folder / AGENT_FILE)
         write_summary(run.folder, summary := self._summary(status))
         self._saved_at = time.monotonic()
@@ -178,20 +176,6 @@ class Runner:
             random_scores=judge.random_scores,
             practice_error=run.ledger.practice_error,
             transfer=run.transfer and run.transfer.model_dump(mode="json"),
+            logs={name: mark for name, mark in self._log_marks.items() if name.endswith(".csv")},
             notes=run.ledger.notes,
         )
-
-    @contextmanager
-    def _catching_signals(self) -> Iterator[None]:
-        def note(number: int, _: FrameType | None) -> None:
-            if self._signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
-                raise KeyboardInterrupt
-            self._signal = number
-
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        earlier = {number: signal.signal(number, note) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
