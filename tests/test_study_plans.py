@@ -277,3 +277,14 @@ def test_a_copied_study_is_the_same_and_overwrites_nothing(tmp_path):
     with pytest.raises(UsageError, match="exists"):
         copy_study("demo", path)
     assert path.read_text() == "mine"
+
+
+def test_a_threshold_reaches_the_manifest_and_changes_no_run(plan):
+    text = 'targets = ["CartPole-v1", {{env = "Acrobot-v1"{}}}]\nmethods = ["practice"]\n{}'
+    plain, with_thresholds = plan(text.format("", "")), plan(text.format(", threshold = 0", "threshold = 475.5"))
+    assert {run.threshold for run in runs(plain)} == {None}
+    assert {(run.task, run.threshold) for run in runs(with_thresholds, role="target")} == {
+        ("CartPole-v1", 475.5),
+        ("Acrobot-v1", 0),
+    }
+    assert with_thresholds.jobs.keys() == plain.jobs.keys()

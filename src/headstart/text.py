@@ -1,6 +1,19 @@
-"""Numbers as people read them."""
+"""Numbers and names as people read them."""
 
 import math
+import re
+
+# Control characters, line separators, and those that reverse the direction of the text around them.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: str, one_line: bool = False) -> str:
+    """Text that a terminal shows and does not obey: control characters are spelled out, as in `\\x1b`.
+
+    Line feeds and tabs stay, unless the text is to be `one_line`, as a name in a table is.
+    """
+    kept = "" if one_line else "\n\t"
+    return _CONTROL.sub(lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
 
 
 def format_score(score: float, error: float | None = None) -> str:

@@ -6,16 +6,13 @@ from typing import Any
 
 from headstart.api.agents import load
 from headstart.api.outputs import replacing
-from headstart.envs.games import Games
 from headstart.envs.task import EnvLike
 from headstart.errors import UsageError
 from headstart.methods.configure import Source
-from headstart.methods.parts import survey
 from headstart.networks.agent import AGENT_FILE, Agent
 from headstart.networks.transfer import check_can_see, for_task
 from headstart.reports.inspection.examine import SIGNATURE, examine, render
 from headstart.reports.inspection.findings import Inspection
-from headstart.settings.schema import Settings
 from headstart.storage import PathLike
 from headstart.training.folder import BEST_FILE, PRACTISED_FILE
 
@@ -68,10 +65,5 @@ def _predicts(candidate: Agent, agent: Agent) -> bool:
 
 def _on_task_of(agent: Agent, other: Agent) -> Agent:
     """Hidden layers can be compared whatever the actions are, so this asks less than `load` does."""
-    task = agent.task
-    check_can_see(other.name, other.network, task)
-    network = for_task(other.network, task)
-    games = Games(task, survey.LANES, 0, max_steps=agent.origin.max_episode_steps)
-    known = [other.network.top, *reversed(agent.network.all_columns)]
-    survey.fill_statistics([network], 0, known, games, Settings().statistics_samples, seed=0)
-    return Agent(network, other.origin, other.name)
+    check_can_see(other.name, other.network, agent.task)
+    return Agent(for_task(other.network, agent.task), other.origin, other.name)

@@ -45,6 +45,10 @@ class Design:
         self.drafter = Drafter(study, budget, any(map(self._practises, study.compared)))
         targets = [self._open_target(entry) for entry in study.tasks]
         _check_distinct([target.name for target in targets], "Give each a name of its own, or drop one")
+        self.thresholds = {
+            target.name: study.threshold if target.entry.threshold is None else target.entry.threshold
+            for target in targets
+        }
         if study.chain:
             self.entries = [entry for label in study.compared for entry in self._along_chain(label, targets)]
         else:

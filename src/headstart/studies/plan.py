@@ -54,6 +54,7 @@ class Plan:
                 "role": entry.role,
                 "label": entry.label,
                 "task": entry.draft.task_name,
+                "threshold": self._design.thresholds[entry.draft.task_name],
                 "chain_position": entry.chain_position,
                 "chain_end": chain_end,
                 "score_at_chain_end": self._chain_end_scores.get((folder, chain_end)),

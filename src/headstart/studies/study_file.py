@@ -60,6 +60,7 @@ def _seeds(value: Any) -> Any:
     return tuple(range(int(count)))
 
 
+Score = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Values = Annotated[dict[str, Any], BeforeValidator(_settings)]
 
 
@@ -89,6 +90,7 @@ Sources = Annotated[
 class TargetEntry(_Table):
     env: str
     name: str | None = None
+    threshold: Score | None = None
     env_args: dict[str, Any] = Field(default_factory=dict)
     sources: Sources | None = None
     settings: Values = Field(default_factory=dict)
@@ -124,6 +126,7 @@ class StudyFile(_Table):
     )
     steps: PositiveCount | None = None
     source_steps: PositiveCount | None = None
+    threshold: Score | None = None
     preset: str = "fast"
     share_sources: StrictBool = False
     share_practice: StrictBool = False
