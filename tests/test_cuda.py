@@ -1,9 +1,12 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
 from probes import TINY_MLP, assert_twins, rows, saved_state, weights
 
 import headstart
+from headstart.learning.calls import DeviceCall
 from headstart.learning.device import Compute
 from headstart.learning.policies import Player, epsilon_greedy
 
@@ -78,3 +81,31 @@ def test_replay_that_does_not_fit_on_the_card_stays_on_the_host(tmp_path, monkey
     headstart.train("CartPole-v1", tmp_path / "host", steps=400, prioritized=True, **ON_GPU)
     for name, on_card in weights(tmp_path / "card").items():
         np.testing.assert_allclose(weights(tmp_path / "host")[name], on_card, atol=2e-3)
+
+
+def test_a_graph_outlives_forty_others_and_collections_of_garbage():
+    compute, rows = Compute(torch.device("cuda", 0), graphs=True), np.ones((512, 4096), np.float32)
+
+    def product(rows):
+        cycle = [[] for _ in range(5000)]  # enough to set off a collection
+        cycle.append(cycle)
+        return rows @ rows.T
+
+    with compute.in_use(1):
+        lasting = DeviceCall(compute.device, graphs=True)
+        for _ in range(40):
+            passing = DeviceCall(compute.device, graphs=True)
+            passing.cycle = passing
+            for call in (lasting, passing) * 3:
+                assert call(product, rows).eq(4096).all()
+            torch.cuda.empty_cache()
+    assert lasting(product, rows).eq(4096).all()
+
+
+def test_runs_give_their_memory_back(tmp_path):
+    held = []
+    for run in range(3):
+        headstart.train("CartPole-v1", tmp_path / str(run), steps=400, **ON_GPU)
+        gc.collect()
+        held.append(torch.cuda.memory_allocated())
+    assert held[2] <= held[1]

@@ -8,16 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headstart.learning.tape import Tape
-
-CALLS_BEFORE_RECORDING = 2  # they fill caches, and spare a shape that hardly recurs
-
-
-@dataclass
-class _Recording:
-    inputs: list[Tensor]
-    calls: int = 0
-    replay: Callable[[], Any] | None = None
+from headstart.learning.cpu_graph import CpuGraph, cpu_graphs_work
+from headstart.learning.cuda_graph import CudaGraph
 
 
 @dataclass
@@ -29,33 +21,22 @@ class DeviceCall:
 
     device: torch.device
     graphs: bool = False
-    _recordings: dict[Hashable, _Recording] = field(default_factory=dict)
+    _graphs: dict[Hashable, tuple[CpuGraph | CudaGraph, list[Tensor]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.graphs = self.graphs and (self.device.type != "cpu" or cpu_graphs_work())
 
     def __call__(self, function: Callable[..., Any], *arrays: np.ndarray, variant: Hashable = None) -> Any:
         if not self.graphs:
             return function(*(torch.from_numpy(array).to(self.device) for array in arrays))
         key = (variant, *(array.shape for array in arrays))
-        if key not in self._recordings:
-            self._recordings[key] = _Recording([torch.tensor(array, device=self.device) for array in arrays])
-        recording = self._recordings[key]
-        for slot, array in zip(recording.inputs, arrays, strict=True):
+        if key not in self._graphs:
+            graph = CpuGraph() if self.device.type == "cpu" else CudaGraph(self.device)
+            self._graphs[key] = graph, [torch.tensor(array, device=self.device) for array in arrays]
+        graph, inputs = self._graphs[key]
+        for slot, array in zip(inputs, arrays, strict=True):
             upload(array, slot)
-        if recording.replay:
-            return recording.replay()
-        recording.calls += 1
-        is_due = recording.calls > CALLS_BEFORE_RECORDING
-        if self.device.type == "cpu":
-            with Tape() as tape:  # from the first call on, so that a resumed run has the same kernels throughout
-                outputs = function(*recording.inputs)
-            recording.replay = tape.program(outputs) if is_due else None
-            return outputs
-        if not is_due:
-            return function(*recording.inputs)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=torch.cuda.Stream(self.device)):
-            outputs = function(*recording.inputs)
-        recording.replay = lambda: graph.replay() or outputs  # type: ignore[func-returns-value]
-        return recording.replay()
+        return graph.replay() if graph.replay else graph.call(function, inputs)
 
 
 def upload(array: np.ndarray, into: Tensor, rows: slice = slice(None)) -> None:

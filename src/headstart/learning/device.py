@@ -8,6 +8,7 @@ import torch
 
 from headstart.envs.task import Task
 from headstart.errors import UsageError
+from headstart.learning import cuda_graph
 from headstart.machine import keep_freed_memory, usable_cores
 from headstart.networks.network import Network
 
@@ -30,7 +31,7 @@ class Compute:
         if self.device.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            native = self.device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
         return torch.bfloat16 if native and network.tasks[0].frames.is_image else torch.float32
 
     def threads_for(self, task: Task) -> int:
@@ -42,16 +43,16 @@ class Compute:
     def in_use(self, threads: int) -> Iterator[None]:
         """Set torch up for a run that can be repeated bit for bit, and put it back afterwards."""
         keep_freed_memory()
-        earlier_threads = torch.get_num_threads()
+        cudnn = torch.backends.cudnn  # its `flags` would also reset all the others, such as the user's choice of TF32
+        earlier_threads, earlier_flags = torch.get_num_threads(), (cudnn.deterministic, cudnn.benchmark)
         torch.set_num_threads(threads)
+        cudnn.deterministic, cudnn.benchmark = True, False
         try:
-            with (
-                torch.backends.cudnn.flags(enabled=True, deterministic=True),
-                torch.cuda.device(self.device.index if self.device.type == "cuda" else -1),
-            ):
+            with torch.cuda.device(self.device.index if self.device.type == "cuda" else -1), cuda_graph.kept_together():
                 yield
         finally:
             torch.set_num_threads(earlier_threads)
+            cudnn.deterministic, cudnn.benchmark = earlier_flags
 
     def replay_device(self, size: int) -> torch.device:
         """The training device, if `size` bytes fit on it."""

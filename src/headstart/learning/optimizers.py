@@ -1,6 +1,7 @@
 """Optimisers whose whole step stays on the device: the rate is a tensor, and nothing is read back."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from headstart.learning.state import Stateful
 
+ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.95
 RMSPROP_EPSILON = 0.01
 LARGE_GRADIENT = 100_000
@@ -72,13 +74,45 @@ class Adam(Optimizer):
     def __init__(self, module: nn.Module, max_grad_norm: float | None = None, epsilon: float = 1e-8) -> None:
         super().__init__(module, max_grad_norm)
         self._epsilon = epsilon
+        device = torch.device("cpu") if self.count.is_meta else self.count.device
+        self._kernel = _fused_adam if _fused_adam_works(device) else _plain_adam
 
     def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
-        counts = [self.count] * len(tensors.parameters)
-        torch._fused_adam_(
-            *tensors, [], counts, lr=rate, grad_scale=excess,
-            beta1=0.9, beta2=0.999, eps=self._epsilon, weight_decay=0.0, amsgrad=False, maximize=False,
-        )  # fmt: skip
+        self._kernel(tensors, self.count, rate, excess, self._epsilon)
+
+
+def _fused_adam(tensors: Tensors, count: Tensor, rate: Tensor, excess: Tensor | None, epsilon: float) -> None:
+    torch._fused_adam_(
+        *tensors, [], [count] * len(tensors.parameters), lr=rate, grad_scale=excess,
+        beta1=ADAM_BETAS[0], beta2=ADAM_BETAS[1], eps=epsilon, weight_decay=0.0, amsgrad=False, maximize=False,
+    )  # fmt: skip
+
+
+def _plain_adam(tensors: Tensors, count: Tensor, rate: Tensor, excess: Tensor | None, epsilon: float) -> None:
+    """Kingma and Ba (2015), algorithm 1."""
+    first_correction, second_correction = (-(count * math.log(beta)).expm1() for beta in ADAM_BETAS)
+    for parameter, gradient, mean, mean_square in zip(*tensors, strict=True):
+        clipped = gradient if excess is None else gradient / excess
+        mean.lerp_(clipped, 1 - ADAM_BETAS[0])
+        mean_square.lerp_(clipped.square(), 1 - ADAM_BETAS[1])
+        parameter -= rate * (mean / first_correction) / ((mean_square / second_correction).sqrt() + epsilon)
+
+
+def _fused_adam_works(device: torch.device) -> bool:
+    """The kernel is private to torch, so it is tried against the plain formula, on numbers of no consequence."""
+
+    def after_two_steps(kernel: Callable[..., None]) -> Tensor:
+        state = torch.linspace(0.1, 2, 3 * 37, device=device).view(3, 37)
+        parameter, mean, mean_square = state
+        count, rate, excess = (torch.tensor(number, device=device) for number in (3.0, 0.5, 2.0))
+        for scale in (excess, None):
+            kernel(Tensors([parameter], [parameter - 1], [mean], [mean_square]), count, rate, scale, 0.1)
+        return torch.cat([state.ravel(), count[None]])
+
+    try:
+        return torch.allclose(after_two_steps(_fused_adam), after_two_steps(_plain_adam), atol=1e-5)
+    except Exception:
+        return False
 
 
 class CentredRMSProp(Optimizer):

@@ -1,16 +1,12 @@
-"""The CPU's counterpart of a CUDA graph: note the kernels of one call, then call only those.
+"""Notes the kernels of one call, for a CPU graph. It rests on private parts of torch, so its caller checks it."""
 
-A replay skips the Python of modules and losses, and all of autograd. It needs no compiler.
-"""
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
@@ -19,17 +15,26 @@ LARGE_PRODUCT = 2_000_000
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
+SMALL_BYTES = 1 << 20
+# These hand a tensor's values to Python without calling a kernel.
+_READS = ("tolist", "numpy", "__array__", "__dlpack__")
+
+
 class _Line(NamedTuple):
     results: list[str]  # none for a kernel that works in place
     call: str
     operands: list[str]
 
 
-class Tape(TorchDispatchMode):
-    """Inside `with`, notes each kernel. Tensors that it did not see made, such as weights, are kept by reference."""
+class Recorder(TorchDispatchMode):
+    """Tensors that it did not see made, such as weights, are kept by reference."""
 
-    def __init__(self) -> None:
+    def __init__(self, noting: bool) -> None:
         super().__init__()
+        self.noting = noting  # ends at the first thing that a replay could not repeat
+        self.used_onednn = False
+        self._outside: dict[int, torch.UntypedStorage] = {}  # the memory that the call did not allocate, by address
+        self._written: set[int] = set()
         self._lines: list[_Line] = []
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
@@ -40,23 +45,32 @@ class Tape(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # the marking would import it, which takes a second
 
-    def __torch_dispatch__(self, func: OpOverload, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def call(self, function: Callable[..., Any], inputs: list[Tensor]) -> Any:
+        with self, _NoticingReads(self):
+            return function(*inputs)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if _is_large_product(func, args, kwargs):
+            self.used_onednn = True
             *bias, left, right = args
             weight = self.__torch_dispatch__(aten.t.default, types, (right,))
             func, args = torch.ops.mkldnn._linear_pointwise.default, (left, weight, *(bias or [None]), "none", [], "")
         outputs = func(*args, **kwargs)
-        results = tree_leaves(outputs)
-        if not all(result is None or isinstance(result, Tensor) for result in results):
-            raise RuntimeError(f"Only with cpu_graphs=false can an update read a tensor's value, as {func} does.")
-        writes = func._schema.is_mutable and torch.Tag.inplace_view not in func.tags
-        if not writes and args and all(_is_view(result, args[0]) for result in results):
-            for view in results:
-                self._note_view(view, self._name(args[0]))
-        else:
-            self._note_kernel(func, args, kwargs, () if writes else outputs)
+        if self.noting:
+            try:
+                self._note(func, args, kwargs, outputs)
+            except Exception:  # the call goes on whatever becomes of the notes, or an update would be left half made
+                self.noting = False
         return outputs
+
+    def state(self) -> list[Tensor]:
+        """As bytes, the memory that a replay may change. Batch norm, for one, does not declare all that it writes."""
+        return [
+            torch.empty(0, dtype=torch.uint8).set_(memory)
+            for address, memory in self._outside.items()
+            if address in self._written or memory.nbytes() <= SMALL_BYTES
+        ]
 
     def program(self, output: Tensor | None) -> Callable[[], Any]:
         """The kernels as one straight function. It frees each tensor after its last use, to keep the cache warm."""
@@ -72,11 +86,24 @@ class Tape(TorchDispatchMode):
         exec("\n    ".join(["def replay():", *reversed(body)]), scope)
         return torch.inference_mode()(scope["replay"])
 
-    def _note_kernel(self, func: OpOverload, args: Any, kwargs: Any, outputs: Any) -> None:
-        operands = [self._name(each) for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+    def _note(self, func: Any, args: Any, kwargs: Any, outputs: Any) -> None:
+        results = list(_leaves(outputs))
+        writes = func._schema.is_mutable and torch.Tag.inplace_view not in func.tags
+        if not _can_be_repeated(func, args, results):
+            self.noting = False
+        elif not writes and args and all(_is_view(result, args[0]) for result in results):
+            for view in results:
+                self._note_view(view, self._name(args[0]))
+        else:
+            self._note_kernel(func, args, kwargs, () if writes else outputs)
+        if writes:
+            self._written.update(each.untyped_storage().data_ptr() for each in _tensors(args, kwargs))
+
+    def _note_kernel(self, func: Any, args: Any, kwargs: Any, outputs: Any) -> None:
+        operands = [self._name(each) for each in _tensors(args, kwargs)]
         listed = [*map(self._name, args), *(f"{key}={self._name(each)}" for key, each in kwargs.items())]
         call = f"{self._name(func._op)}({', '.join(listed)})"
-        results = [self._note_result(each) for each in tree_leaves(outputs)]
+        results = [self._note_result(each) for each in _leaves(outputs)]
         is_list_of_one = len(results) == 1 and isinstance(outputs, list)
         self._lines.append(_Line(results, f"{call}[0]" if is_list_of_one else call, operands))
 
@@ -104,12 +131,46 @@ class Tape(TorchDispatchMode):
             return f"[{', '.join(map(self._name, value))}]"
         if id(value) not in self._names:
             self._constants[self._bind(value)] = value
+            if isinstance(value, Tensor):
+                self._outside[value.untyped_storage().data_ptr()] = value.untyped_storage()
         return self._names[id(value)]
 
     def _bind(self, value: Any, name: str | None = None) -> str:
         self._seen.append(value)
         self._names[id(value)] = name = name or f"v{len(self._seen)}"
         return name
+
+
+class _NoticingReads(TorchFunctionMode):
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", None) in _READS:
+            self._recorder.noting = False
+        return func(*args, **kwargs or {})
+
+
+def _can_be_repeated(func: Any, args: Any, results: list[Any]) -> bool:
+    """Not if it gives Python a value, draws at random, or gives a shape that depends on values, as a mask does."""
+    if torch.Tag.nondeterministic_seeded in func.tags:
+        return False
+    if func is aten.index.Tensor:
+        return all(index.dtype not in (torch.bool, torch.uint8) for index in _tensors(args[1], {}))
+    are_tensors = all(result is None or isinstance(result, Tensor) for result in results)
+    return are_tensors and torch.Tag.dynamic_output_shape not in func.tags
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for each in value:
+            yield from _leaves(each)
+    else:
+        yield value
+
+
+def _tensors(args: Any, kwargs: Any) -> list[Tensor]:
+    return [each for each in _leaves((args, *kwargs.values())) if isinstance(each, Tensor)]
 
 
 def _is_view(result: Tensor | None, of: Any) -> bool:
@@ -121,7 +182,7 @@ def _geometry(tensor: Tensor) -> tuple[Any, ...]:
     return tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
 
 
-def _is_large_product(func: OpOverload, args: Any, kwargs: Any) -> bool:
+def _is_large_product(func: Any, args: Any, kwargs: Any) -> bool:
     if not (func is aten.mm.default or (func is aten.addmm.default and args[0].ndim == 1 and not kwargs)):
         return False
     left, right = args[-2:]
