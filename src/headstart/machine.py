@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import platform
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,9 +23,12 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """Bytes that are free now, or the container's limit where that is less."""
-    limits = _limits("", "memory.max") + _limits("memory", "memory.limit_in_bytes")
-    return min([psutil.virtual_memory().available, *(int(limit) for (limit,) in limits if limit.isdigit())])
+    """Bytes that this process can still take: the least that the machine, its container and `ulimit` leave it."""
+    version_2 = _room_in_groups("", "memory.max", "memory.current", ("active_file", "inactive_file"))
+    version_1 = _room_in_groups(
+        "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
+    )
+    return max(0, min([psutil.virtual_memory().available, *version_2, *version_1, *_room_under_ulimit()]))
 
 
 def keep_freed_memory() -> None:
@@ -36,7 +40,7 @@ def keep_freed_memory() -> None:
 
 
 def never_interrupt() -> None:
-    """When this thread, or one that it starts, is woken, let the waker run on: it has other lanes still to start."""
+    """When this thread, or one that it starts, is woken, let the waker run on: it has other envs still to start."""
     with suppress(AttributeError, OSError):  # only Linux has this, and a sandbox may refuse it
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
@@ -45,11 +49,34 @@ def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.1f} GB"
 
 
+def _room_in_groups(controller: str, limit_file: str, usage_file: str, cache_keys: tuple[str, ...]) -> Iterator[int]:
+    """A group's usage includes its page cache, which the kernel gives up on demand."""
+    for folder in _groups(controller):
+        if (limit := "".join(_words(folder / limit_file))).isdigit():
+            words = _words(folder / "memory.stat")
+            cache = sum(int(size) for key, size in zip(words[::2], words[1::2], strict=True) if key in cache_keys)
+            yield int(limit) - max(0, sum(map(int, _words(folder / usage_file))) - cache)
+
+
+def _room_under_ulimit() -> Iterator[int]:
+    process = psutil.Process()
+    if hasattr(process, "rlimit"):  # only where the system enforces these
+        used = process.memory_info()
+        for resource, size in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                yield limit - size
+
+
 def _limits(controller: str, file_name: str) -> list[list[str]]:
-    """The words of a limit file, in our control group and in each above it. Version 2 has no controller name."""
+    return [words for folder in _groups(controller) if (words := _words(folder / file_name))]
+
+
+def _groups(controller: str) -> list[Path]:
+    """The folders of our control group and of each above it. Version 2 has no controller name."""
     lines = OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []
     groups = [Path(path) for _, names, path in (line.split(":", 2) for line in lines) if controller in names.split(",")]
-    folders = [
-        CGROUP_ROOT / controller / above.relative_to("/") for group in groups for above in (group, *group.parents)
-    ]
-    return [(folder / file_name).read_text().split() for folder in folders if (folder / file_name).exists()]
+    return [CGROUP_ROOT / controller / above.relative_to("/") for group in groups for above in (group, *group.parents)]
+
+
+def _words(path: Path) -> list[str]:
+    return path.read_text().split() if path.exists() else []

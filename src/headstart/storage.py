@@ -1,10 +1,12 @@
 """Stored files: written atomically, versioned, checked when read, and never pickled."""
 
+import errno
 import hashlib
+import io
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +17,19 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict
 
 from headstart.errors import UsageError
+from headstart.machine import gigabytes, usable_memory
 from headstart.migration import from_version_1
 
 FORMAT_VERSION = 2
 PARTIAL_SUFFIX = ".headstart-partial"
 LOCK_NAME = ".headstart-lock"
+MARKER_LOCK_NAME = f"{LOCK_NAME}-holder"
+MOST_TEXT_BYTES = 64_000_000
+MOST_AGENT_BYTES = 2_000_000_000
+
+# How a file system says that it lacks a call, as against a call that failed.
+_UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError)
 
 Document = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -38,18 +48,26 @@ def write_atomically(path: Path, content: bytes) -> None:
         with partial.open("wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def sync_folder(folder: Path) -> None:
-    """Make the renames in a folder survive a power cut."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
+def sync_file(descriptor: int) -> None:
+    """Make what was written survive a power cut, where the file system can. Some SMB, FUSE and WSL mounts cannot."""
+    with _ignoring(*_UNSUPPORTED):
         os.fsync(descriptor)
-        os.close(descriptor)
+
+
+def sync_folder(folder: Path) -> None:
+    """The same for the renames in a folder. Windows and some mounts refuse to treat a folder as a file."""
+    with _ignoring(errno.EACCES, errno.EPERM, errno.EBADF, errno.EISDIR, *_UNSUPPORTED):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_document(path: Path, kind: str, document: Mapping[str, Any]) -> None:
@@ -59,7 +77,7 @@ def write_document(path: Path, kind: str, document: Mapping[str, Any]) -> None:
 
 def read_document(path: Path, kind: str) -> Document:
     with reading(path):
-        document, version = _unstamped(path, kind, json.loads(path.read_text(encoding="utf-8-sig")))
+        document, version = _unstamped(path, kind, json.loads(read_bytes(path).decode("utf-8-sig")))
         if version == 1:
             from_version_1(path, kind, document, {})
     return document
@@ -73,8 +91,12 @@ def write_arrays(path: Path, kind: str, arrays: Mapping[str, np.ndarray], docume
 
 
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Document]:
+    with reading(path):
+        _check_arrays_fit(path, kind)
     with reading(path), safetensors.safe_open(path, "numpy") as file:
-        document, version = _unstamped(path, kind, json.loads((file.metadata() or {}).get("headstart", "{}")))
+        text = (file.metadata() or {}).get("headstart", "{}")
+        check_size(f"The description in {path}", len(text), MOST_TEXT_BYTES)
+        document, version = _unstamped(path, kind, json.loads(text))
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         if document.pop("sha256") != digest(json.dumps(document), arrays):
             raise ValueError("its checksum does not match")
@@ -86,14 +108,15 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Document]
 def digest(text: str, arrays: Mapping[str, np.ndarray]) -> str:
     hasher = hashlib.sha256(text.encode())
     for name in sorted(arrays):
-        hasher.update(name.encode() + arrays[name].tobytes())
+        hasher.update(name.encode())
+        hasher.update(np.ascontiguousarray(arrays[name]).data)
     return hasher.hexdigest()
 
 
 @contextmanager
 def reading(path: Path, *also: type[Exception]) -> Iterator[None]:
     """Turn whatever goes wrong with a stored file into a message that names it."""
-    damage: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError, *also)
+    damage: tuple[type[Exception], ...] = (*_DAMAGE, *also)
     try:
         yield
     except UsageError:
@@ -105,10 +128,30 @@ def reading(path: Path, *also: type[Exception]) -> Iterator[None]:
         raise UsageError(f"{path} is damaged, cut short or not a Headstart file ({reason}).") from error
 
 
+def check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise UsageError(f"{what} is larger than the limit of {limit / 1e6:,.0f} MB. Check that it is the right file.")
+
+
+def check_memory(what: str, needed: int) -> None:
+    if needed > (free := usable_memory()):
+        raise UsageError(f"Reading {what} needs {gigabytes(needed)} of memory, and {gigabytes(free)} is available.")
+
+
+def read_bytes(path: Path, limit: int = MOST_TEXT_BYTES) -> bytes:
+    """The whole of a file, which is refused once it passes `limit`. A pipe or a device gives no size beforehand."""
+    content = bytearray()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            content += block
+            check_size(str(path), len(content), limit)
+    return bytes(content)
+
+
 def read_text(path: Path) -> str:
     """A text file that a person wrote."""
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), encoding="utf-8-sig").read()
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
@@ -119,12 +162,13 @@ def read_text(path: Path) -> str:
 def claim_folder(folder: Path, marker: str, what: str) -> Iterator[None]:
     """Hold an output folder against other processes. It must be new, empty, or ours: holding the file `marker`."""
     check_free_or_ours(folder, marker, what)
-    lock = filelock.FileLock(folder / LOCK_NAME)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise UsageError(f"Another process is using {folder}. Wait for it, or choose another --out.") from None
+        lock = _acquire(folder, seconds=0)
+    except filelock.Timeout as error:
+        # A marker that a crash left on another machine cannot be told from one that is in use.
+        by_hand = f" If none is, delete {error.lock_file}." if error.lock_file.endswith(MARKER_LOCK_NAME) else ""
+        raise UsageError(f"Another process is using {folder}. Wait for it, or choose another --out.{by_hand}") from None
     except OSError as error:
         raise UsageError(f"Cannot write to {folder}: {error.strerror}. Choose another --out.") from error
     try:
@@ -133,13 +177,50 @@ def claim_folder(folder: Path, marker: str, what: str) -> Iterator[None]:
         lock.release()
 
 
+def wait_for_folder(folder: Path, seconds: float) -> None:
+    """Give another process that holds the folder this long to let it go."""
+    if (folder / LOCK_NAME).exists() or (folder / MARKER_LOCK_NAME).exists():
+        with suppress(filelock.Timeout):
+            _acquire(folder, seconds).release()
+
+
 def check_free_or_ours(folder: Path, marker: str, what: str) -> None:
     if not folder.exists() or (folder / marker).exists():
         return
     if not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give --out a new or empty folder.")
-    if any(entry.name != LOCK_NAME and entry.suffix != PARTIAL_SUFFIX for entry in folder.iterdir()):
+    if any(not entry.name.startswith(LOCK_NAME) and entry.suffix != PARTIAL_SUFFIX for entry in folder.iterdir()):
         raise UsageError(f"{folder} is not empty and is not a Headstart {what}. Give --out a new or empty folder.")
+
+
+def _acquire(folder: Path, seconds: float) -> filelock.BaseFileLock:
+    """The system's lock or, on a mount without `flock`, a file that names its holder.
+
+    filelock's own fallback uses one file for both, and so either takes a holder's file or waits on an empty one.
+    """
+    lock: filelock.BaseFileLock = filelock.FileLock(folder / LOCK_NAME, fallback_to_soft=False)
+    with _ignoring(errno.ENOLCK, *_UNSUPPORTED):
+        lock.acquire(seconds)
+        return lock
+    lock = filelock.SoftFileLock(folder / MARKER_LOCK_NAME)
+    lock.acquire(max(seconds, 0.2))  # clearing a dead holder's file takes one attempt, and locking another
+    return lock
+
+
+@contextmanager
+def _ignoring(*codes: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in codes:
+            raise
+
+
+def _check_arrays_fit(path: Path, kind: str) -> None:
+    size = path.stat().st_size
+    if kind == "agent":
+        check_size(str(path), size, MOST_AGENT_BYTES)
+    check_memory(str(path), 2 * size)  # the file is mapped, and its arrays are copies
 
 
 def _stamped(kind: str, document: Mapping[str, Any]) -> Document:
