@@ -106,14 +106,6 @@ def test_an_env_with_no_end_is_cut_short_at_the_cap(tmp_path):
     assert {row["cut_short"] for row in rows(tmp_path)} == {1}
 
 
-def test_a_breakout_agent_that_never_serves_is_cut_short(tmp_path):
-    settings = TINY_MLP | {"encoder": "conv:4:8:4,dense:8", "eval_epsilon": 0, "max_episode_steps": 400, "num_envs": 1}
-    agent = headstart.load(headstart.train("BreakoutNoFrameskip-v4", tmp_path, steps=20, **settings))
-    agent.network.top.layers["head"].bias.data[0] = 1e6
-    result = headstart.evaluate(agent, episodes=1)
-    assert (result.lengths, result.cut_short) == ([400], 1)
-
-
 def test_evaluation_does_not_favour_short_games(tmp_path):
     headstart.train(partial(Counter, lengths=(1, 9), terminates=True), tmp_path, steps=50, **TINY_MLP)
     assert headstart.evaluate(tmp_path, episodes=128).scores == [1] * 64 + [9] * 64

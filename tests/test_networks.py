@@ -10,10 +10,11 @@ from torch.nn import functional as F
 
 import headstart
 from headstart.envs.task import open_task
-from headstart.networks.inputs import INPUT, Statistics
+from headstart.networks.inputs import INPUT
 from headstart.networks.layers import Affine, initialise
+from headstart.networks.normaliser import Normaliser
 from headstart.networks.spec import column_spec
-from headstart.networks.transfer import fresh_network
+from headstart.networks.transfer import FrozenColumn, fresh_network
 from headstart.settings.layers import LayerSpec
 from headstart.settings.presets import resolve
 
@@ -21,7 +22,7 @@ from headstart.settings.presets import resolve
 def network_for(env, frozen=(), changes=None, **given):
     task = open_task(env)
     spec = column_spec(task, resolve(task.kind, "paper", given))
-    return fresh_network(spec.model_copy(update=changes or {}), 0, frozen)
+    return fresh_network(spec.model_copy(update=changes or {}), 0, [FrozenColumn(column, []) for column in frozen])
 
 
 def picture_env(*shape):
@@ -66,18 +67,18 @@ def test_the_last_pixel_is_seen(side):
 
 
 def test_centring_subtracts_the_mean_image_and_divides_by_what_remains():
-    frames = open_task(picture_env(3, 3)).frames
+    task = open_task(picture_env(3, 3))
     samples = tensor([68, 132], dtype=torch.uint8).view(2, 1, 1, 1).expand(2, 3, 3, 1)
-    statistics = Statistics(frames).measure(samples)
+    statistics = Normaliser(task).fit(samples)
     assert (statistics.mean.unique().item(), statistics.gain.item()) == (100, 1 / 32)
-    assert Statistics(frames).measure(samples[:1]).gain.item() == 1 / 8
+    assert Normaliser(task).fit(samples[:1]).gain.item() == 1 / 8
 
 
 @pytest.mark.parametrize(("shape", "stack"), [((84, 84, 1), 4), ((41, 50, 3), 1)])
 def test_centred_bytes_give_nearly_the_same_values_and_gradients_in_bfloat16(shape, stack):
     network = network_for(picture_env(*shape), frame_stack=stack, scaling="centre")
     stacks = torch.randint(100, 256, (8, stack, *shape), dtype=torch.uint8, generator=torch.Generator())
-    network.top.statistics[0].measure(stacks[:, 0])
+    network.top.statistics[0].fit(stacks[:, 0])
     exact, rounded = (network(stacks, dtype=dtype) for dtype in (torch.float32, torch.bfloat16))
     torch.testing.assert_close(rounded, exact, atol=2e-3, rtol=0)
     weight = network.top.layers["conv1"].weight

@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from headstart.api.outputs import replacing
-from headstart.envs.games import Games
 from headstart.envs.task import EnvLike, Task, open_task
 from headstart.errors import UsageError
 from headstart.learning.device import Compute, choose_device
 from headstart.learning.policies import Player
 from headstart.methods.configure import Source, open_source
-from headstart.methods.parts import survey
 from headstart.networks.actions import match_actions
 from headstart.networks.agent import Agent
 from headstart.networks.transfer import check_can_see, for_task
 from headstart.seeding import derive_seed
-from headstart.settings.schema import Settings, validate
+from headstart.settings.schema import validate
 from headstart.storage import PathLike
 from headstart.training import evaluation
 from headstart.training.progress import OnProgress, Progress
+from headstart.training.stalls import handles_stalls
 from headstart.training.video import ENCODINGS, SIGNATURE, FilmedGames, filmed_lane
 
 
@@ -29,9 +28,10 @@ from headstart.training.video import ENCODINGS, SIGNATURE, FilmedGames, filmed_l
 class Evaluation:
     env: str
     mean: float
+    error: float | None  # the standard error of the mean
     scores: list[float]  # raw, of whole games
     lengths: list[int]
-    cut_short: int  # how many games were stopped at `max_episode_steps` or at Atari's cap on frames
+    cut_short: int  # how many games were stopped at `max_episode_steps`, or on Atari at its cap or on stalling
     max_episode_steps: int
     epsilon: float
     video: str | None = None  # the file that shows the first game
@@ -51,20 +51,19 @@ def load(source: Source, env: EnvLike | None = None, env_args: Mapping[str, Any]
     check_can_see(agent.name, agent.network, task)
     match_actions(agent.name, agent.network.top.spec.actions, task)
     top = agent.network.top
+    origin = agent.origin.model_copy(
+        update={"max_episode_steps": max(agent.origin.max_episode_steps, task.time_limit or 0)}
+    )
+    # The agent goes on reading observations as it did: an imported one, for instance, takes pictures unshrunk.
+    if alike := [known.frames for known in top.spec.tasks if not task.frames.difference_from(known.frames)]:
+        task = task.model_copy(update={"frames": alike[0]})
     for index, known in enumerate(top.spec.tasks):
-        # An imported agent may read the same pictures unshrunk or unrounded, and must go on doing so.
-        frames = task.frames.model_copy(update={"shape": known.frames.shape, "dtype": known.frames.dtype})
-        if (known.identity, known.frames, known.actions) == (task.identity, frames, task.actions):
-            task = task.model_copy(update={"frames": frames})
+        if (known.identity, known.frames, known.actions) == (task.identity, task.frames, task.actions):
             top.spec = top.spec.model_copy(
                 update={"tasks": (*top.spec.tasks[:index], task, *top.spec.tasks[index + 1 :])}
             )
-            return Agent(agent.network, agent.origin, agent.name, index)
-    network = for_task(agent.network, task)
-    cap = max(agent.origin.max_episode_steps, task.time_limit or 0)
-    games = Games(task, survey.LANES, 0, max_steps=cap)
-    survey.fill_statistics([network], 0, [top], games, Settings().statistics_samples, seed=0)
-    return Agent(network, agent.origin.model_copy(update={"max_episode_steps": cap}), agent.name)
+            return Agent(agent.network, origin, agent.name, index)
+    return Agent(for_task(agent.network, task), origin, agent.name)
 
 
 def evaluate(
@@ -89,7 +88,9 @@ def evaluate(
     agent = load(source, env, env_args)
     task, cap = agent.task, agent.origin.max_episode_steps
     task.check_can_make()
-    protocol = evaluation.Protocol(given.eval_episodes, agent.origin.eval_epsilon)
+    protocol = evaluation.Protocol(
+        given.eval_episodes, agent.origin.eval_epsilon, 0, handles_stalls(task, agent.origin.preset)
+    )
     player = Player(agent.network.to(compute.device), compute, agent.task_index)
     lanes = min(protocol.episodes, evaluation.MOST_LANES)
 
@@ -107,6 +108,7 @@ def evaluate(
     return Evaluation(
         env=task.name,
         mean=evaluation.mean_score(played),
+        error=evaluation.standard_error(played),
         scores=[game.score for game in played],
         lengths=[game.length for game in played],
         cut_short=sum(game.cut_short for game in played),

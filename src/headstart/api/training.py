@@ -1,7 +1,7 @@
 """`train` and `distill`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,6 @@ from headstart.envs.task import EnvLike
 from headstart.errors import UsageError
 from headstart.methods.configure import Request, Source
 from headstart.methods.launch import RunResult, launch
-from headstart.networks.agent import Agent
 from headstart.storage import PathLike
 from headstart.training.progress import OnProgress
 
@@ -54,7 +53,7 @@ def distill(
 
 
 def _listed(sources: Sequence[Source] | Source) -> Sequence[Source]:
-    return [sources] if isinstance(sources, str | os.PathLike | Agent) else sources
+    return [sources] if isinstance(sources, str | os.PathLike) or not isinstance(sources, Iterable) else list(sources)
 
 
 def _merged(settings: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,28 @@
 """From an observation, as an env gives it, to a frame: a float vector, or a picture as height x width x channels."""
 
 import math
+import operator
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, reduce
+from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import Space, spaces
 from PIL import Image
+from pydantic import model_validator
 
-from headstart.envs.spaces import describe_space, rebuild_space
+from headstart.envs.spaces import (
+    Description,
+    KeyPath,
+    check_shape,
+    describe_space,
+    flat_size,
+    flatten_part,
+    needs_float64,
+    part_text,
+    parts_of,
+    path_text,
+)
 from headstart.errors import UsageError
 from headstart.storage import Frozen
 
@@ -17,6 +30,8 @@ SMALLEST_IMAGE = 36  # the Nature CNN's receptive field
 LARGEST_UNSHRUNK_IMAGE = 96
 SHRUNK_SIDE = 84
 BOUNDS_TOLERANCE = 0.01
+MOST_VALUES = 10_000_000  # in one frame, a discrete value counting once for each that it can take
+_WRONG_SCALE = "lie in 0..1, but its space says 0..255. Correct the space's bounds"
 
 Layout = Literal["flat", "hw", "hwc", "chw", "shwc"]
 
@@ -25,8 +40,20 @@ class FrameFormat(Frozen):
     space: dict[str, Any]
     layout: Layout
     shape: tuple[int, ...]
-    dtype: Literal["uint8", "float32"]
+    dtype: Literal["uint8", "float32", "float64"]
     bounds: tuple[float, float] | None = None  # the range that is stretched to 0..255
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        flat = sum(map(flat_size, self.parts.values()))
+        if not self.is_picture and self.shape != (flat,):
+            raise ValueError("a frame's length is not that of its space")
+        _check_size(math.prod(self.shape))
+        return self
+
+    @cached_property
+    def parts(self) -> dict[KeyPath, Description]:
+        return dict(parts_of(self.space))
 
     @property
     def is_picture(self) -> bool:
@@ -44,44 +71,48 @@ class FrameFormat(Frozen):
         return f"pictures of {'x'.join(map(str, self.shape))}" if self.is_picture else f"vectors of {self.shape[0]}"
 
     def difference_from(self, earlier: "FrameFormat") -> str | None:
-        """How the observations differ, as a clause for a message."""
-        return None if self == earlier else f"its observations were {earlier}, and are now {self}"
+        """How the observations differ, as a clause for a message. The order of a Dict's keys is no difference."""
+        for path in {**earlier.parts, **self.parts}:
+            was, now = (part_text(each.parts[path]) if path in each.parts else "absent" for each in (earlier, self))
+            if was != now:
+                return f"its {path_text(path)} was {was}, and is now {now}"
+        if (self.layout, self.bounds) != (earlier.layout, earlier.bounds):
+            was, now = (f"{each.layout} in the range {each.bounds}" for each in (earlier, self))
+            return f"its pictures were {was}, and are now {now}"
+        return None
+
+    def places_in(self, other: "FrameFormat") -> np.ndarray:
+        """For each entry of our vector, its place in that of `other`, which has the same parts in any order."""
+        ends = np.cumsum([flat_size(part) for part in other.parts.values()])
+        places = dict(zip(other.parts, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
+        return np.concatenate([places[path] for path in self.parts])
 
     def frames(self, observations: Sequence[Any]) -> np.ndarray:
         is_plain = self.space["type"] == "Box" and not self.is_picture  # such envs are quick, so convert all at once
-        if is_plain and {getattr(observation, "shape", None) for observation in observations} == {self._array_shape}:
-            return np.array(observations, np.float32).reshape(len(observations), -1)
+        if is_plain and {getattr(each, "shape", None) for each in observations} == {tuple(self.space["shape"])}:
+            return np.array(observations, self.dtype).reshape(len(observations), -1)
         return np.stack([self.frame(observation) for observation in observations])
 
     def frame(self, observation: Any) -> np.ndarray:
         """Raises ValueError if the observation does not fit the space."""
-        if self.space["type"] != "Box":
-            if not self.is_picture:
-                return np.asarray(spaces.flatten(self._space, observation), np.float32)
-            (observation,) = observation.values() if isinstance(observation, dict) else observation
-        array = np.asarray(observation)
-        if array.shape != self._array_shape:
-            raise ValueError(f"an observation has shape {array.shape}, where {self._array_shape} is expected")
         if not self.is_picture:
-            return array.astype(np.float32).ravel()
+            flat = [flatten_part(part, _at(path, observation), path_text(path)) for path, part in self.parts.items()]
+            return np.concatenate(flat, dtype=self.dtype, casting="unsafe")
+        ((path, part),) = self.parts.items()
+        check_shape(array := np.asarray(_at(path, observation)), tuple(part["shape"]))
         picture = self._stretched(_channels_last(array, self.layout))
         return picture if picture.shape == self.shape else _shrunk(picture, self.shape)
-
-    @cached_property
-    def _space(self) -> Space[Any]:
-        return rebuild_space(self.space)
-
-    @cached_property
-    def _array_shape(self) -> tuple[int, ...] | None:
-        return _only_part(self._space).shape
 
     def _stretched(self, picture: np.ndarray) -> np.ndarray:
         if self.bounds is None or (self.bounds == (0, 255) and picture.dtype == np.uint8):
             return picture.astype(self.dtype, copy=False)
         low, high = self.bounds
-        least, most, slack = float(picture.min()), float(picture.max()), BOUNDS_TOLERANCE * (high - low)
+        least, most = float(picture.min()), float(picture.max())
+        slack = BOUNDS_TOLERANCE * (high - low) if np.issubdtype(picture.dtype, np.floating) else 0
         if not low - slack <= least <= most <= high + slack:
             raise ValueError(f"an observation runs from {least:g} to {most:g}, but its space says {low:g} to {high:g}")
+        if most <= 1 and _would_round_to_black(self, picture):
+            raise ValueError(f"the values of a picture {_WRONG_SCALE}")
         stretched = (picture.astype(np.float32) - low) * (255 / (high - low))
         return stretched if self.dtype == "float32" else stretched.round().clip(0, 255).astype(np.uint8)
 
@@ -92,12 +123,16 @@ def frame_format(space: Space[Any], image_layout: str = "auto", shrink: bool = T
     if isinstance(box, spaces.MultiBinary):
         box = spaces.Box(0, 1, box.shape, np.uint8)
     if not (isinstance(box, spaces.Box) and _looks_like_a_picture(box)):
-        return FrameFormat(space=description, layout="flat", shape=(spaces.flatdim(space),), dtype="float32")
+        _check_size(size := sum(flat_size(part) for _, part in parts_of(description)))
+        return FrameFormat(
+            space=description, layout="flat", shape=(size,), dtype="float64" if needs_float64(space) else "float32"
+        )
     layout = _layout(box.shape, image_layout)
     height, width, channels = _channels_last(box.low, layout).shape
     is_image = min(height, width) >= SMALLEST_IMAGE
     if shrink and is_image and max(height, width) > LARGEST_UNSHRUNK_IMAGE:
         height, width = min(height, SHRUNK_SIDE), min(width, SHRUNK_SIDE)
+    _check_size(height * width * channels)
     low, high = float(box.low.min()), float(box.high.max())
     # Bytes keep a range of up to 256 levels; a wider one, such as a depth map's, stays in floats.
     bounds = (low, high) if 0 < high - low <= 255 else None
@@ -112,11 +147,28 @@ def frame_format(space: Space[Any], image_layout: str = "auto", shrink: bool = T
 
 
 def check_declared_scale(frames: FrameFormat, observation: Any) -> None:
-    """Floats in 0..1 under a space of 0..255 would all round to black."""
-    if frames.dtype == "uint8" and frames.bounds == (0, 255) and isinstance(observation, np.ndarray):
-        fractional = np.issubdtype(observation.dtype, np.floating) and (observation % 1).any()
-        if fractional and observation.max() <= 1:
-            raise UsageError("The env's pictures lie in 0..1, but its space says 0..255. Correct the space's bounds.")
+    """At an env's first observation, a wrong scale is bad input and not yet a failed run."""
+    if isinstance(observation, np.ndarray) and _would_round_to_black(frames, observation):
+        raise UsageError(f"The env's pictures {_WRONG_SCALE}.")
+
+
+def _would_round_to_black(frames: FrameFormat, picture: np.ndarray) -> bool:
+    return frames.dtype == "uint8" and frames.bounds == (0, 255) and picture.max() <= 1 and (picture % 1).any()
+
+
+def _check_size(values: int) -> None:
+    if values > MOST_VALUES:
+        raise UsageError(
+            f"An observation would be {values:,} numbers, with discrete values one-hot, and the limit is "
+            f"{MOST_VALUES:,}. Give the env a smaller one, such as a MultiDiscrete of a large Discrete's factors."
+        )
+
+
+def _at(path: KeyPath, observation: Any) -> Any:
+    try:
+        return reduce(operator.getitem, path, observation)
+    except (LookupError, TypeError):
+        raise ValueError(f"the space has {path_text(path)}, which an observation lacks") from None
 
 
 def _only_part(space: Space[Any]) -> Space[Any]:

@@ -1,5 +1,7 @@
 """Gymnasium spaces as JSON, so that an agent can read observations with no env at hand."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,8 +9,11 @@ from gymnasium import Space, spaces
 
 from headstart.errors import UsageError
 
+Description = dict[str, Any]
+KeyPath = tuple[Any, ...]  # the keys and indices that lead to a part of an observation
 
-def describe_space(space: Space[Any], where: str = "The observation") -> dict[str, Any]:
+
+def describe_space(space: Space[Any], where: str = "The observation") -> Description:
     """Just enough to flatten an observation: bounds are left out."""
     match space:
         case spaces.Box() | spaces.MultiBinary():
@@ -28,15 +33,51 @@ def describe_space(space: Space[Any], where: str = "The observation") -> dict[st
     )
 
 
-def rebuild_space(description: dict[str, Any]) -> Space[Any]:
-    match description["type"]:
-        case "Box":
-            return spaces.Box(-np.inf, np.inf, tuple(description["shape"]), np.float32)
-        case "Discrete":
-            return spaces.Discrete(description["n"], start=description["start"])
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(description["n"], start=description["start"])
-        case "Tuple":
-            return spaces.Tuple(map(rebuild_space, description["parts"]))
-        case _:
-            return spaces.Dict([(key, rebuild_space(part)) for key, part in description["parts"]])
+def parts_of(space: Description, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Description]]:
+    """The arrays and discrete values that make up an observation, in the order that they are flattened."""
+    if "parts" not in space:
+        yield path, space
+        return
+    for key, part in space["parts"] if space["type"] == "Dict" else enumerate(space["parts"]):
+        yield from parts_of(part, (*path, key))
+
+
+def flat_size(part: Description) -> int:
+    return math.prod(part["shape"]) if part["type"] == "Box" else int(np.sum(part["n"], dtype=object))
+
+
+def flatten_part(part: Description, value: Any, name: str) -> np.ndarray:
+    """Discrete values become one-hot. Raises ValueError for a value that would be read as another."""
+    array = np.asarray(value)
+    if part["type"] == "Box":
+        check_shape(array, tuple(part["shape"]), name)
+        return array.ravel()
+    counts, indices = np.ravel(part["n"]), array.ravel() - np.ravel(part["start"])
+    if array.size != counts.size or not ((indices >= 0) & (indices < counts) & (indices % 1 == 0)).all():
+        raise ValueError(f"{name} is {array.tolist()}, which its space, {part_text(part)}, excludes")
+    one_hot = np.zeros(counts.sum(), np.float32)
+    one_hot[counts.cumsum() - counts + indices.astype(np.int64)] = 1
+    return one_hot
+
+
+def check_shape(array: np.ndarray, shape: tuple[int, ...], name: str = "an observation") -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, where {shape} is expected")
+
+
+def part_text(part: Description) -> str:
+    if part["type"] == "Box":
+        return f"Box{tuple(part['shape'])}"
+    start = f", start={part['start']}" if np.any(part["start"]) else ""
+    return f"{part['type']}({part['n']}{start})"
+
+
+def path_text(path: KeyPath) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def needs_float64(space: Space[Any]) -> bool:
+    """Whether float32 could round its values, as it does a timestamp's last minute."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return any(map(needs_float64, space.values() if isinstance(space, spaces.Dict) else space))
+    return isinstance(space, spaces.Box) and not np.can_cast(space.dtype, np.float32)

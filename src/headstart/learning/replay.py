@@ -107,11 +107,11 @@ class Replay(Stateful):
     def notes(self, numbers: Tensor) -> Tensor:
         return self.values[numbers][:, _NOTES:]
 
-    def transitions(self, numbers: Tensor, n_step: int = 1) -> Transitions:
+    def transitions(self, numbers: Tensor, n_step: int = 1, reward_unit: Tensor | None = None) -> Transitions:
         """A window is shorter than `n_step` where its game ends, at an off-policy step, or at the newest step."""
         links = self.links[numbers]
         if n_step == 1:
-            returns, discounts = self._rewards_and_discounts(numbers)
+            returns, discounts = self._rewards_and_discounts(numbers, reward_unit)
             last_links = links
         else:
             window = numbers[:, None] + torch.arange(0, n_step * self.lanes, self.lanes, device=self.device)
@@ -119,15 +119,15 @@ class Replay(Stateful):
             inside = (goes_on | (window == numbers[:, None])).cumprod(1)
             last = numbers + (inside.sum(1) - 1) * self.lanes
             returns, discounts = n_step_return(
-                *self._rewards_and_discounts(window.minimum(last[:, None])), inside.bool()
+                *self._rewards_and_discounts(window.minimum(last[:, None]), reward_unit), inside.bool()
             )
             last_links = self.links[last]
         stacks, next_stacks = self.frames[links[:, _FRAMES:-1]], self.frames[last_links[:, _FRAMES + 1 :]]
         return Transitions(stacks, links[:, _ACTION], returns, discounts, next_stacks)
 
-    def _rewards_and_discounts(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
+    def _rewards_and_discounts(self, numbers: Tensor, unit: Tensor | None) -> tuple[Tensor, Tensor]:
         values = self.values[numbers]
-        rewards = values[..., _REWARD]
+        rewards = values[..., _REWARD] if unit is None else values[..., _REWARD] / unit.to(self.device)
         return rewards + self.novelty.bonus(numbers) if self.novelty else rewards, values[..., _DISCOUNT]
 
     def _evict(self) -> None:

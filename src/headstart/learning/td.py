@@ -12,14 +12,16 @@ from headstart.learning.device import Compute
 from headstart.learning.learner import Learner, batches
 from headstart.learning.optimizers import Adam, CentredRMSProp
 from headstart.learning.replay import Priorities, Replay
+from headstart.learning.scales import RewardScale
 from headstart.networks.network import Network
+from headstart.networks.spec import HEAD
 from headstart.settings.schema import Settings
 
 
 class TDLearner(Learner):
     """With a `teacher_weight` schedule, it also mimics the teacher whose logits the replay holds as notes."""
 
-    remembered = (*Learner.remembered, "target", "syncs", "priorities")
+    remembered = (*Learner.remembered, "target", "syncs", "priorities", "reward_scale")
 
     def __init__(
         self,
@@ -44,6 +46,10 @@ class TDLearner(Learner):
         self.syncs = 0
         self.priorities = Priorities(replay, settings.priority_exponent) if settings.prioritized else None
         self._teacher_weight = teacher_weight
+        has_values = network.inheritance.has_values
+        head_learns = settings.learning_rate and HEAD not in network.top.select(settings.freeze)
+        scales = settings.scale_rewards and (head_learns or not has_values)
+        self.reward_scale = RewardScale(has_values) if scales else None
 
     def catch_up(self, step: int) -> None:
         """Updates and target syncs happen in the order of their steps, however many envs step at once."""
@@ -57,12 +63,14 @@ class TDLearner(Learner):
     def sync_target(self) -> None:
         for ours, online in zip(self.target.parameters(), self.network.top.parameters(), strict=True):
             ours.copy_(online)
+        self.target.value_scale.copy_(self.network.top.value_scale)
+        self.target.reward_size.copy_(self.network.top.reward_size)
 
     def update(self, draws: Tensor, rates: Tensor) -> None:
         learning_rate, importance_exponent, teacher_weight = rates
         count = draws.shape[1]
         numbers, weights = self._choose(draws, importance_exponent)
-        batch = self.replay.transitions(numbers, self.settings.n_step)
+        batch = self.replay.transitions(numbers, self.settings.n_step, self.network.top.value_scale)
         actions = batch.actions.to(self.device).view(count, -1)
         targets = self._targets(batch.returns, batch.discounts, batch.next_stacks).view(count, -1)
         teacher = self.replay.notes(numbers).to(self.device).chunk(count) if self._teacher_weight else None
@@ -96,6 +104,8 @@ class TDLearner(Learner):
     def _update_as_of(self, step: int) -> None:
         settings = self.settings
         due = int((step - settings.warmup_steps) / settings.steps_per_update)
+        if self.reward_scale and due > self.updates:
+            self.reward_scale.apply([self.network.top, self.target])
         if self.priorities and due > self.updates:
             self.priorities.catch_up()
         self.update_until(

@@ -14,6 +14,7 @@ from headstart.networks.agent import Agent
 from headstart.settings.presets import maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
 from headstart.storage import PathLike
+from headstart.training.episode_cap import episode_cap
 from headstart.training.folder import RunConfig, kept_source
 from headstart.training.sources import record_source
 
@@ -43,6 +44,8 @@ def method_of(request: Request, name: str) -> Method:
 
 def open_source(source: Source) -> Agent:
     """A copy that a run may move to its device."""
+    if not isinstance(source, str | os.PathLike | Agent):
+        raise UsageError(f"A source is a run folder, an agent file or a loaded agent, not a {type(source).__name__}.")
     return source.copy() if isinstance(source, Agent) else Agent.load(source)
 
 
@@ -70,20 +73,23 @@ def new_config(request: Request) -> tuple[RunConfig, list[Agent]]:
 
 
 def task_settings(task: Task, preset: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Settings:
-    """An env's own time limit comes before our cap on a game's steps."""
-    cap = max(resolve(task.kind, preset, {}).max_episode_steps, task.time_limit or 0)
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
-    return resolve(task.kind, preset, given, {"max_episode_steps": cap, **budget, **defaults})
+    settings = resolve(task.kind, preset, given, {**budget, **defaults})
+    if "max_episode_steps" in {*given, *defaults}:
+        return settings
+    return settings.model_copy(update={"max_episode_steps": episode_cap(task, settings)})
 
 
 def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any]) -> Settings:
     """For a student, `steps`, `learning_rate` and the like are one thing with their `distill_` twins."""
     usual = resolve(tasks[0].kind, preset, {})
     steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
-    cap = max(usual.max_episode_steps, *(task.time_limit or 0 for task in tasks))
-    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, "max_episode_steps": cap}
+    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0}
     defaults |= {f"distill_{name}": value for name, value in given.items() if f"distill_{name}" in SETTING_NAMES}
-    return resolve(tasks[0].kind, preset, given, defaults)
+    settings = resolve(tasks[0].kind, preset, given, defaults)
+    if "max_episode_steps" in given:
+        return settings
+    return settings.model_copy(update={"max_episode_steps": max(episode_cap(task, settings) for task in tasks)})
 
 
 def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, list[Agent]]:
@@ -102,8 +108,11 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
         tasks = tuple(lesson.task for lesson in lessons(sources))
     else:
         task = _open_task(request, request.env, request.env_args or stored.tasks[0].env_args, settings["image_layout"])
-        for name in ("env", "env_args", "frames", "actions"):
-            _check_same(request, name, getattr(task, name), getattr(stored.tasks[0], name))
+        if difference := task.difference_from(stored.tasks[0]):
+            raise UsageError(
+                f"{request.out} holds a run on another task: {difference}. "
+                "Give the same task to continue that run, or another --out to start a new one."
+            )
         tasks = (stored.tasks[0].model_copy(update={"factory": task.factory}),)
     return stored.model_copy(update={"tasks": tasks, "settings": settings}), sources
 

@@ -13,6 +13,7 @@ from headstart.networks.transfer import check_can_see, for_task
 from headstart.training import evaluation
 from headstart.training.phases import Phase
 from headstart.training.run import Run
+from headstart.training.stalls import handles_stalls
 
 CHECKS = 5
 GAMES_PER_CHECK = 4
@@ -76,5 +77,7 @@ class TeachersLead(Stateful):
         self._run.ledger.count_samples("kickstart", sum(game.length for games in results for game in games))
 
     def _play(self, player: Player | None) -> list[Game]:
-        protocol = evaluation.Protocol(GAMES_PER_CHECK, CHECK_EPSILON)
+        protocol = evaluation.Protocol(
+            GAMES_PER_CHECK, CHECK_EPSILON, 0, handles_stalls(self._run.task, self._run.config.preset)
+        )
         return evaluation.play(self._games, player, protocol, self._run.seed("kickstart", self.checks), self._run.tick)

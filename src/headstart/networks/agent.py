@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,10 +16,13 @@ from headstart import storage
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.networks.dynamics import DynamicsHead
+from headstart.networks.limits import MOST_ACTIVATIONS, count_weights
 from headstart.networks.network import Network
-from headstart.networks.spec import ColumnSpec
+from headstart.networks.spec import MOST_COLUMNS, ColumnSpec
 
 AGENT_FILE = "agent.safetensors"
+UNSTORED_WEIGHTS = 10_000_000  # room for the tables that match actions, which are rebuilt
+_WEIGHTS = re.compile(r"dynamics\.|columns\.\d+\.(layers|adapters|statistics)\.")
 
 # Code is never stored, but within one process an agent that was trained from a factory keeps it.
 _SPECS_WITH_FACTORIES: dict[str, list[ColumnSpec]] = {}
@@ -110,8 +114,10 @@ class Agent:
             _SPECS_WITH_FACTORIES[_identity(self._document(), self._arrays())] = specs
 
     def digest(self) -> str:
-        """Equal for agents with the same weights."""
-        return storage.digest("", self._arrays())
+        """Equal for agents with the same weights. Stored runs hold it, so it may never change."""
+        scales = [float(column.value_scale) for column in self.network.all_columns]
+        weights = {name: array for name, array in self._arrays().items() if _WEIGHTS.match(name)}
+        return storage.digest("" if set(scales) == {1} else str(scales), weights)
 
     @classmethod
     def load(cls, source: storage.PathLike) -> Self:
@@ -123,12 +129,13 @@ class Agent:
             raise UsageError(f"{path} looks like a Stable-Baselines3 model. Convert it with `headstart import`.")
         file = path / AGENT_FILE if path.is_dir() else path
         arrays, document = storage.read_arrays(file, "agent")
-        with storage.reading(file, RuntimeError):
+        with storage.reading(file, RuntimeError, IndexError, ZeroDivisionError):
             specs = _SPECS_WITH_FACTORIES.get(_identity(document, arrays))
-            network = Network.from_specs(specs or [ColumnSpec.model_validate(spec) for spec in document["columns"]])
-            agent = cls(network, Origin.model_validate(document["origin"]), str(path))
-            if any(name.startswith("dynamics.") for name in arrays):
-                agent.dynamics = DynamicsHead(network.top.spec)
+            specs = specs or [ColumnSpec.model_validate(spec) for spec in document["columns"]]
+            has_dynamics = any(name.startswith("dynamics.") for name in arrays)
+            _check_claims(specs, has_dynamics, sum(array.size for array in arrays.values()))
+            agent = cls(Network.from_specs(specs), Origin.model_validate(document["origin"]), str(path))
+            agent.dynamics = DynamicsHead(specs[-1]) if has_dynamics else None
             agent._modules().load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()})
             return agent
 
@@ -137,7 +144,8 @@ class Agent:
         return self.network(torch.from_numpy(stack[None]), self.task_index)[0].numpy()
 
     def _modules(self) -> nn.Module:
-        return nn.ModuleDict({"columns": self.network.columns} | ({"dynamics": self.dynamics} if self.dynamics else {}))
+        modules = dict(self.network.named_children())
+        return nn.ModuleDict(modules | ({"dynamics": self.dynamics} if self.dynamics else {}))
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {name: tensor.cpu().numpy() for name, tensor in self._modules().state_dict().items()}
@@ -145,6 +153,19 @@ class Agent:
     def _document(self) -> storage.Document:
         columns = [column.spec.model_dump(mode="json") for column in self.network.all_columns]
         return {"columns": columns, "origin": self.origin.model_dump(mode="json")}
+
+
+def _check_claims(specs: list[ColumnSpec], has_dynamics: bool, stored: int) -> None:
+    """A small file must not make us build a large network."""
+    if len(specs) > MOST_COLUMNS:
+        raise ValueError(f"it has {len(specs)} columns, and the limit is {MOST_COLUMNS}")
+    claimed = count_weights(
+        lambda: nn.ModuleList([Network.from_specs(specs), *([DynamicsHead(specs[-1])] if has_dynamics else [])])
+    )
+    if claimed > stored + UNSTORED_WEIGHTS:
+        raise ValueError(f"it describes {claimed:,} weights, and holds {stored:,}")
+    if (activations := max(spec.activation_count for spec in specs)) > MOST_ACTIVATIONS:
+        raise ValueError(f"one input would become {activations:,} numbers, and the limit is {MOST_ACTIVATIONS:,}")
 
 
 def _identity(document: storage.Document, arrays: dict[str, np.ndarray]) -> str:

@@ -9,10 +9,13 @@ from torch.nn import functional as F
 
 from headstart.errors import unknown
 from headstart.networks.actions import matching_actions
-from headstart.networks.inputs import GAIN, INPUT, Inputs, Statistics, resized
+from headstart.networks.inputs import GAIN, INPUT, Inputs
 from headstart.networks.layers import Adapter, Affine
+from headstart.networks.normaliser import Normaliser, resized
 from headstart.networks.spec import HEAD, ColumnSpec, Shape
 from headstart.settings.layers import LayerSpec
+
+OUTPUT_WEIGHTS = (f"layers.{HEAD}.", f"adapters.{HEAD}.u.")  # each has a row for each action
 
 
 class Trace(NamedTuple):
@@ -27,10 +30,15 @@ class Trace(NamedTuple):
 
 
 class Column(nn.Module):
+    value_scale: Tensor  # a Q-value, in the env's units, is an output times this
+    reward_size: Tensor  # the typical reward that `value_scale` was chosen for; 0 until there is one
+
     def __init__(self, spec: ColumnSpec, sources: Sequence[ColumnSpec] = ()) -> None:
         super().__init__()
         self.spec = spec
-        self.statistics = nn.ModuleList(Statistics(task.frames) for task in spec.tasks)
+        self.statistics = nn.ModuleList(Normaliser(task) for task in spec.tasks)
+        self.register_buffer("value_scale", torch.ones(()))
+        self.register_buffer("reward_size", torch.zeros(()))
         self.layers, self.adapters = nn.ModuleDict(), nn.ModuleDict()
         # For each layer with a lateral: which source feeds it, from which of its layers.
         self.feeds: dict[str, list[tuple[int, str]]] = {}
@@ -87,6 +95,19 @@ class Column(nn.Module):
         wanted = set(layers)
         return {name: parameter for name, parameter in self.named_parameters() if name.split(".")[1] in wanted}
 
+    @torch.no_grad()
+    def rescale(self, value_scale: float) -> None:
+        """Take another scale and keep the Q-values, as Pop-Art does (van Hasselt et al., 2016)."""
+        for name, parameter in self.parameters_of([HEAD]).items():
+            if name.startswith(OUTPUT_WEIGHTS):
+                parameter.mul_(self.value_scale / value_scale)
+        self.value_scale.fill_(value_scale)
+
+    def input_weights(self) -> Tensor:
+        """Of a column that reads vectors: its first layer as [unit, frame, feature], sharing its memory."""
+        weight = self.get_parameter(f"layers.{self.spec.layers[0].name}.weight")
+        return weight.detach().view(len(weight), self.spec.stack, -1)
+
     def forget_tasks(self) -> None:
         """For a column that was trained on nothing."""
         self.spec = self.spec.model_copy(update={"tasks": ()})
@@ -121,8 +142,10 @@ class Column(nn.Module):
         for name in self.spec.layer_names[1:]:
             if not name.startswith("conv"):
                 self.feeds[name] = [(index, name) for index in range(len(sources))]
-        blocks = [torch.zeros(len(source.actions), len(self.spec.actions)) for source in sources]
-        for block, source in zip(blocks, sources, strict=True):
+        same_action = torch.zeros(sum(len(source.actions) for source in sources), len(self.spec.actions))
+        first_row = 0
+        for source in sources:
             for ours, theirs in matching_actions(source.actions, self.spec.actions):
-                block[theirs, ours] = 1
-        self.register_buffer("same_action", torch.cat(blocks), persistent=False)
+                same_action[first_row + theirs, ours] = 1
+            first_row += len(source.actions)
+        self.register_buffer("same_action", same_action, persistent=False)

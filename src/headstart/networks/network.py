@@ -1,6 +1,7 @@
 """A network: one column that learns, after any number of frozen ones."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Self, cast
 
 import torch
@@ -10,18 +11,29 @@ from torch.nn import functional as F
 from headstart.envs.task import Task
 from headstart.networks.actions import matching_actions
 from headstart.networks.column import Column, Trace
-from headstart.networks.inputs import Inputs, Statistics, read_input
+from headstart.networks.inputs import Inputs, read_input
+from headstart.networks.normaliser import Normaliser
 from headstart.networks.spec import ColumnSpec
 
 MISSING_ACTION = -1e9
 
 
+@dataclass
+class Inheritance:
+    """What a new network takes from its sources beside weights. It is known once the network is built."""
+
+    normalisers: dict[int, list[Normaliser]] = field(default_factory=dict)  # by column: those it was trained with
+    has_values: bool = False  # whether its head is a source's
+
+
 class Network(nn.Module):
-    """Maps stacks of unscaled frames, [batch, stack, *frame], to one output for each action of a task."""
+    """Maps stacks of unscaled frames, [batch, stack, *frame], to a Q-value, or a logit, for each action."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         super().__init__()
         self.columns = nn.ModuleList(columns)
+        self.normalisers = nn.ModuleList(Normaliser(self.tasks[0]) for _ in columns[:-1])  # of the frozen columns
+        self.inheritance = Inheritance()
         for column in columns[:-1]:
             column.requires_grad_(False)
         for index, task in enumerate(self.tasks):
@@ -56,7 +68,7 @@ class Network(nn.Module):
         return sum(parameter.numel() for parameter in self.parameters())
 
     def forward(self, stacks: Tensor, task: int = 0, dtype: torch.dtype = torch.float32) -> Tensor:
-        return self.of_task(self.top(self.prepare(stacks, task, dtype)), task)
+        return self.of_task(self.top(self.prepare(stacks, task, dtype)) * self.top.value_scale, task)
 
     def of_task(self, outputs: Tensor, task: int) -> Tensor:
         """Keep the outputs for the actions that a task has, in its order. One that the head lacks is never best."""
@@ -74,20 +86,14 @@ class Network(nn.Module):
             traces.append(column.trace(self._inputs(column, traces, stacks, task, dtype)))
         return traces
 
-    def statistics(self, column: Column, task: int = 0) -> Statistics:
-        """A column's own on a task that it was trained on, and otherwise those measured for the top column."""
-        own = statistics_for(self.tasks[task], [column]) if column is not self.top else None
-        return own or cast(Statistics, self.top.statistics[task])
+    def statistics(self, column: Column, task: int = 0) -> Normaliser:
+        found = column.statistics[task] if column is self.top else self.normalisers[self.all_columns.index(column)]
+        return cast(Normaliser, found)
+
+    def normalisers_of(self, column: Column) -> list[Normaliser]:
+        """One for each task."""
+        return [self.statistics(column, task) for task in range(len(self.tasks))]
 
     def _inputs(self, column: Column, traces: list[Trace], stacks: Tensor, task: int, dtype: torch.dtype) -> Inputs:
         scaled = read_input(stacks, column.spec, self.statistics(column, task), dtype)
         return scaled | column.lateral_inputs([traces[index] for index in column.spec.reads])
-
-
-def statistics_for(task: Task, columns: Sequence[Column]) -> Statistics | None:
-    """The input statistics of the first column that was trained on this task with centring."""
-    for column in columns:
-        for known, statistics in zip(column.spec.tasks, column.statistics, strict=True):
-            if column.spec.scaling == "centre" and (known.identity, known.frames) == (task.identity, task.frames):
-                return cast(Statistics, statistics)
-    return None

@@ -14,9 +14,10 @@ from torch import Tensor, nn
 
 from headstart.envs.observations import FrameFormat
 from headstart.networks.agent import Agent
-from headstart.networks.inputs import PIXEL_RANGE
+from headstart.networks.normaliser import PIXEL_RANGE
 
 OPSET = 18
+MOST_SPREADS_FROM_ZERO = 10_000  # beyond this, float32 keeps under three digits of how a feature varies
 OUTPUTS = ("q_values", "action")
 
 
@@ -32,10 +33,12 @@ class Input(NamedTuple):
 def inputs_of(agent: Agent) -> list[Input]:
     frames, stack = agent.task.frames, agent.network.stack
     is_bytes = frames.dtype == "uint8" and frames.bounds == (0, PIXEL_RANGE)
+    floats = torch.float64 if _float32_would_round(agent) else torch.float32
     inputs = []
-    for name, space in _parts("observation", frames.space):
+    for path, space in frames.parts.items():
+        name = ".".join(map(str, ("observation", *path)))
         is_box = space["type"] == "Box"
-        dtype = torch.uint8 if is_bytes else torch.float32 if is_box else torch.int64
+        dtype = torch.uint8 if is_bytes else floats if is_box else torch.int64
         shape = tuple(space["shape"]) if is_box else np.shape(space["n"])
         inputs.append(Input(name, space, dtype, (stack, *shape) if stack > 1 else shape))
     return inputs
@@ -136,12 +139,10 @@ def _flat(stacks: Tensor, space: dict[str, Any]) -> Tensor:
     return torch.cat(one_hots, 2).float()
 
 
-def _parts(name: str, space: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    if "parts" not in space:
-        yield name, space
-        return
-    for key, part in space["parts"] if space["type"] == "Dict" else enumerate(space["parts"]):
-        yield from _parts(f"{name}.{key}", part)
+def _float32_would_round(agent: Agent) -> bool:
+    normaliser = agent.network.statistics(agent.network.top, agent.task_index)
+    is_far = (normaliser.mean.abs() * normaliser.gain).max() > MOST_SPREADS_FROM_ZERO
+    return agent.task.frames.dtype == "float64" and bool(is_far)
 
 
 @contextmanager

@@ -1,11 +1,15 @@
 """What a column is, apart from its weights. An agent file stores this as JSON."""
 
+import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from headstart.envs.task import Task
 from headstart.errors import UsageError
-from headstart.settings.layers import LayerSpec, parse_encoder
+from headstart.networks.limits import BYTES_PER_ACTIVATION, MOST_ACTIVATIONS, check_memory
+from headstart.settings.layers import MOST_LAYERS, LayerSpec, parse_encoder
 from headstart.settings.schema import Scaling, Settings
 from headstart.storage import Frozen
 
@@ -13,15 +17,16 @@ Shape = tuple[int, ...]
 Activation = Literal["relu", "tanh", "elu", "leaky_relu", "gelu", "silu", "sigmoid"]
 
 HEAD = "head"
+MOST_COLUMNS = 32
 
 
 class ColumnSpec(Frozen):
     tasks: tuple[Task, ...]  # one, except in a student
     frame_shape: Shape
-    stack: int
+    stack: Annotated[int, Field(ge=1, le=64)]
     scaling: Scaling
     margin: tuple[int, int] = (0, 0)  # rows and columns added so that the strides reach every pixel
-    layers: tuple[LayerSpec, ...]
+    layers: Annotated[tuple[LayerSpec, ...], Field(min_length=1, max_length=MOST_LAYERS)]
     activation: Activation = "relu"
     layer_norm: bool = False
     actions: tuple[str, ...]
@@ -50,6 +55,11 @@ class ColumnSpec(Frozen):
         first = self.layers[0]
         sizes = (first.kernel, *self.input_shape[:2])
         return first.stride if not first.padding and all(size % first.stride == 0 for size in sizes) else 1
+
+    @property
+    def activation_count(self) -> int:
+        """How many numbers one input becomes on its way through."""
+        return sum(map(math.prod, (self.input_shape, *self.output_shapes().values())))
 
     def output_shapes(self) -> dict[str, Shape]:
         """Of each hidden layer, channels last."""
@@ -81,6 +91,13 @@ def column_spec(task: Task, settings: Settings) -> ColumnSpec:
     )
     if max(spec.margin) > max(sides):
         raise UsageError(f"The encoder {settings.encoder!r} needs larger pictures than {task.name}'s {task.frames}.")
+    if spec.activation_count > MOST_ACTIVATIONS:
+        raise UsageError(
+            f"The encoder {settings.encoder!r} would make {spec.activation_count:,} numbers of one input, and the "
+            f"limit is {MOST_ACTIVATIONS:,}. Choose a smaller one."
+        )
+    batch = f"With this encoder, a batch of {settings.batch_size:,}"
+    check_memory(BYTES_PER_ACTIVATION * spec.activation_count * settings.batch_size, batch, "Lower batch_size.")
     return spec
 
 

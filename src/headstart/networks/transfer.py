@@ -2,47 +2,68 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import torch
 
+from headstart.envs.observations import FrameFormat
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.networks.actions import matching_actions
-from headstart.networks.column import Column
+from headstart.networks.column import OUTPUT_WEIGHTS, Column
 from headstart.networks.layers import initialise
+from headstart.networks.limits import check_can_train
 from headstart.networks.network import Network
-from headstart.networks.spec import HEAD, ColumnSpec
+from headstart.networks.normaliser import Normaliser
+from headstart.networks.spec import HEAD, MOST_COLUMNS, ColumnSpec
 
-_ROWS_ARE_ACTIONS = (f"layers.{HEAD}.", f"adapters.{HEAD}.u.")
+
+class FrozenColumn(NamedTuple):
+    column: Column
+    normalisers: list[Normaliser]  # what it read its input through, on each task of the sources that it came from
 
 
-def fresh_network(spec: ColumnSpec, seed: int, frozen: Sequence[Column] = ()) -> Network:
+def fresh_network(spec: ColumnSpec, seed: int, frozen: Sequence[FrozenColumn] = ()) -> Network:
     """A randomly initialised column, after the `frozen` ones that it reads."""
-    column = Column(spec, [frozen[index].spec for index in spec.reads])
-    initialise(column, seed)
-    return Network([*frozen, column])
+    if len(frozen) >= MOST_COLUMNS:
+        raise UsageError(
+            f"The network would have {len(frozen) + 1} columns, and the limit is {MOST_COLUMNS}. Use fewer sources, "
+            "or the method nested, which always has two."
+        )
+    build = partial(Column, spec, [frozen[index].column.spec for index in spec.reads])
+    check_can_train(build)
+    initialise(column := build(), seed)
+    network = Network([*(each.column for each in frozen), column])
+    network.inheritance.normalisers = {index: each.normalisers for index, each in enumerate(frozen) if each.normalisers}
+    return network
 
 
-def frozen_columns(sources: Iterable[Network]) -> list[Column]:
+def frozen_columns(sources: Iterable[Network]) -> list[FrozenColumn]:
     """Copies of every column of the sources. One that two sources share, as along a chain, is kept once."""
-    columns: list[Column] = []
+    frozen: list[FrozenColumn] = []
     for source in sources:
         places: list[int] = []
         for original in source.all_columns:
             column = copy.deepcopy(original)
             column.spec = column.spec.model_copy(update={"reads": tuple(places[i] for i in column.spec.reads)})
-            place = next((i for i, kept in enumerate(columns) if _same(kept, column)), len(columns))
-            columns[place : place + 1] = [column]
+            place = next((i for i, kept in enumerate(frozen) if _same(kept.column, column)), len(frozen))
+            if place == len(frozen):
+                frozen.append(FrozenColumn(column, []))
+            frozen[place].normalisers.extend(source.normalisers_of(original))
             places.append(place)
-    return columns
+    return frozen
 
 
 @torch.no_grad()
 def copy_layers(source: Column, target: Column, layers: Iterable[str]) -> None:
     """Copy layers by name, with their adapters. Of a head, only the rows whose actions match."""
-    theirs = dict(source.named_parameters())
+    theirs, layers = dict(source.named_parameters()), list(layers)
+    if HEAD in layers:
+        target.value_scale.copy_(source.value_scale)
+        target.reward_size.copy_(source.reward_size)
     for name, parameter in target.parameters_of(layers).items():
-        if name.startswith(_ROWS_ARE_ACTIONS):
+        if name.startswith(OUTPUT_WEIGHTS):
             for our_row, their_row in _matching_rows(source.spec, target.spec):
                 parameter[our_row] = theirs[name][their_row]
         else:
@@ -52,7 +73,7 @@ def copy_layers(source: Column, target: Column, layers: Iterable[str]) -> None:
 def check_can_copy(name: str, source: Column, target: Column, layers: Iterable[str]) -> None:
     theirs = dict(source.named_parameters())
     for key, ours in target.parameters_of(layers).items():
-        first_axis = 1 if key.startswith(_ROWS_ARE_ACTIONS) else 0
+        first_axis = 1 if key.startswith(OUTPUT_WEIGHTS) else 0
         if key not in theirs or theirs[key].shape[first_axis:] != ours.shape[first_axis:]:
             found = f"has shape {tuple(theirs[key].shape)}" if key in theirs else "does not exist"
             raise UsageError(
@@ -62,19 +83,43 @@ def check_can_copy(name: str, source: Column, target: Column, layers: Iterable[s
 
 
 def for_task(network: Network, task: Task) -> Network:
-    """The same weights, set to play another task. Its input statistics are still to be filled in."""
-    spec = network.top.spec.model_copy(update={"tasks": (task,)})
-    moved = fresh_network(spec, 0, copy.deepcopy(network.all_columns[:-1]))
-    copy_layers(network.top, moved.top, spec.layer_names)
+    """The same function of an observation, set to play another task."""
+    network = in_key_order_of(task.frames, network)
+    *frozen, top = frozen_columns([network])
+    moved = fresh_network(top.column.spec.model_copy(update={"tasks": (task,)}), 0, frozen)
+    moved.inheritance.normalisers[len(frozen)] = top.normalisers
+    copy_layers(network.top, moved.top, top.column.spec.layer_names)
+    # A student has a normaliser for each scene, and the task is most likely to show that of its namesake.
+    likeness = [(own.identity == task.identity, own.env == task.env) for own in network.tasks]
+    for ours, theirs in zip(moved.all_columns, network.all_columns, strict=True):
+        moved.statistics(ours).copy_from(network.statistics(theirs, likeness.index(max(likeness))))
     return moved
 
 
+def in_key_order_of(frames: FrameFormat, network: Network) -> Network:
+    """The same function, for an env whose Dict space declares the same keys in another order."""
+    theirs = network.tasks[0].frames
+    if theirs.is_picture or theirs.parts != frames.parts or list(theirs.parts) == list(frames.parts):
+        return network
+    network, places = copy.deepcopy(network), torch.from_numpy(frames.places_in(theirs))
+    for column in network.all_columns:
+        column.input_weights().copy_(column.input_weights()[..., places])
+        tasks = tuple(task.model_copy(update={"frames": frames}) for task in column.spec.tasks)
+        column.spec = column.spec.model_copy(update={"tasks": tasks})
+    for normaliser in (each for each in network.modules() if isinstance(each, Normaliser)):
+        normaliser.frames, normaliser.mean, normaliser.gain = frames, normaliser.mean[places], normaliser.gain[places]
+    return network
+
+
 def check_can_see(name: str, network: Network, task: Task) -> None:
-    """Pictures of another size are resized, but channels and vector lengths must agree."""
+    """Pictures of another size are resized, but channels, vector lengths and the parts of a vector must agree."""
     theirs, ours = network.tasks[0].frames, task.frames
     alike = (theirs.is_picture, theirs.is_image, theirs.shape[-1]) == (ours.is_picture, ours.is_image, ours.shape[-1])
     if not alike:
         raise UsageError(f"{name} cannot be used on {task.name}: it reads {theirs}, and the task gives {ours}.")
+    has_parts = not ours.is_picture and theirs.space["type"] == ours.space["type"] != "Box"
+    if has_parts and (difference := ours.difference_from(theirs)):
+        raise UsageError(f"{name} cannot be used on {task.name}. Against the agent's own task, {difference}.")
 
 
 def check_frozen_laterals(spec: ColumnSpec, sources: Iterable[ColumnSpec]) -> None:

@@ -12,6 +12,7 @@ ENCODERS = {
     "small": "conv:16:3:1:1,conv:32:3:2:1,dense:128",
     "mlp": "dense:128,dense:128",
 }
+MOST_LAYERS = 100
 _COUNT = r":([1-9]\d{0,4})"
 _LAYER = re.compile(rf"conv{_COUNT}{_COUNT}{_COUNT}(?::(\d))?|dense{_COUNT}")
 
@@ -41,7 +42,9 @@ def parse_encoder(encoder: str) -> tuple[LayerSpec, ...]:
     if ":" not in encoder and encoder not in ENCODERS:
         raise unknown("encoder", encoder, ENCODERS)
     layers: list[LayerSpec] = []
-    for text in ENCODERS.get(encoder, encoder).replace(" ", "").split(","):
+    if len(texts := ENCODERS.get(encoder, encoder).replace(" ", "").split(",")) > MOST_LAYERS:
+        raise ValueError(f"it has {len(texts):,} layers, and the limit is {MOST_LAYERS}")
+    for text in texts:
         if not (match := _LAYER.fullmatch(text)):
             raise ValueError(f"{text!r} is neither conv:CHANNELS:KERNEL:STRIDE[:PADDING] nor dense:UNITS")
         kind = text.partition(":")[0]

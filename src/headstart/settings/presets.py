@@ -98,6 +98,7 @@ _PLAIN_DQN: Values = {
     "learning_rate_end_ratio": 1.0,
     "max_grad_norm": None,
     "scaling": "unit",
+    "scale_rewards": False,
     "epsilon_start": 1.0,
     "epsilon_end": 0.1,
     "epsilon_tail": None,

@@ -61,6 +61,7 @@ class Settings(Frozen):
     scaling: Annotated[Scaling, Text] = "centre"
     statistics_samples: PositiveCount = 2_000
     clip_rewards: bool = False
+    scale_rewards: bool = True
 
     # Network
     encoder: Annotated[str, Text, AfterValidator(_valid_encoder)] = "mlp"

@@ -1,12 +1,15 @@
 """Playing whole games to score a policy."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, stdev
 
 from headstart.envs.games import Game, Games
 from headstart.learning.policies import Player, Remembering, epsilon_greedy
 from headstart.seeding import generator
+from headstart.training.stalls import StallWatch, lanes_to_serve, serve_action
 
 MOST_LANES = 64
 
@@ -16,6 +19,7 @@ class Protocol:
     episodes: int
     epsilon: float = 0.0
     steps: int = 0  # if given, new games begin until this many steps have been played
+    handles_stalls: bool = False  # serve after a lost life, and cut an episode short when it has stalled
 
 
 def play(
@@ -28,10 +32,21 @@ def play(
     finished: dict[int, Game] = {}
     steps = 0
     policy = Remembering(player) if player else None
+    serve = serve_action(games.task) if protocol.handles_stalls else None
+    serving: list[int] = []
+    watches: defaultdict[int, StallWatch] = defaultdict(StallWatch)  # by episode
     while lanes := list(playing):
         actions, _ = epsilon_greedy(policy, games.stacks[lanes], len(games.task.actions), protocol.epsilon, rng)
         steps += len(lanes)
-        for game in games.step(lanes, actions.tolist()).finished:
+        actions[[lanes.index(lane) for lane in serving if lane in playing]] = serve or 0
+        step = games.step(lanes, actions.tolist())
+        ended = {game.lane: game for game in step.finished}
+        serving = [] if serve is None else lanes_to_serve(lanes, step)
+        for row, lane in enumerate(lanes if protocol.handles_stalls else ()):
+            if (watch := watches[playing[lane]]).has_stalled(step.frames[row], float(step.rewards[row])):
+                ended.setdefault(lane, Game(lane, watch.score, watch.length, cut_short=True))
+        for game in ended.values():
+            watches.pop(playing[game.lane], None)
             finished[playing.pop(game.lane)] = game
             begun = len(finished) + len(playing)
             if steps < protocol.steps if protocol.steps else begun < protocol.episodes:
@@ -44,3 +59,7 @@ def play(
 
 def mean_score(games: list[Game]) -> float:
     return fmean(game.score for game in games)
+
+
+def standard_error(games: list[Game]) -> float | None:
+    return stdev(game.score for game in games) / math.sqrt(len(games)) if len(games) > 1 else None

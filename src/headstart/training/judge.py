@@ -1,82 +1,143 @@
 """Evaluation during a run."""
 
+import math
 from dataclasses import replace
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 from headstart.envs.games import Game
 from headstart.learning.policies import Player
 from headstart.learning.state import Stateful
+from headstart.networks.agent import Agent
+from headstart.networks.network import Network
 from headstart.training import evaluation
 from headstart.training.folder import BEST_FILE
 from headstart.training.run import Run
-
-if TYPE_CHECKING:
-    from headstart.training.training import Training
+from headstart.training.stalls import handles_stalls
 
 RANDOM_GAMES = 20
 LANES_FOR_TIMED_EVALUATION = 4
+MOST_FINAL_EPISODES = 200
+FINAL_EPISODES_IF_ALL_ALIKE = 30
+
+Results = list[list[Game]]  # for each task
 
 
 class Judge(Stateful):
     """Periodic evaluation. It has its own envs and generators, so it never changes what the agent learns."""
 
-    remembered = ("evaluated_at", "score", "best_score", "test_score", "random_scores")
+    remembered = (
+        "evaluated_at",
+        "score",
+        "score_error",
+        "score_episodes",
+        "best_score",
+        "test_score",
+        "random_scores",
+        "episodes",
+    )
 
-    def __init__(self, run: Run, training: "Training") -> None:
+    def __init__(self, run: Run, network: Network) -> None:
         self.evaluated_at: int | None = None
         self.score: float | None = None
+        self.score_error: float | None = None
+        self.score_episodes: int | None = None
         self.best_score: float | None = None
         self.test_score: float | None = None
         self.random_scores: list[float] = []
-        self._run, self._training = run, training
-        settings, network = run.settings, training.network
-        self._protocol = evaluation.Protocol(settings.eval_episodes, settings.eval_epsilon, settings.eval_steps)
+        self.episodes: int | None = None  # in the next evaluation, where that is fewer than the setting
+        self._run, self._network = run, network
+        settings, stalls = run.settings, handles_stalls(run.task, run.config.preset)
+        self._protocol = evaluation.Protocol(settings.eval_episodes, settings.eval_epsilon, settings.eval_steps, stalls)
         lanes = min(settings.eval_episodes, evaluation.MOST_LANES)
         lanes = LANES_FOR_TIMED_EVALUATION if settings.eval_steps else lanes
         self._games = [run.games(task, "evaluation", lanes, network.stack) for task in network.tasks]
-        as_saved = replace(run.compute, precision="float32")  # so that scores are those of the agent file
-        self._players = [Player(network, as_saved, task) for task in range(len(network.tasks))]
+        self._players = self._players_of(network)
 
-    @property
-    def next_step(self) -> int | None:
-        settings, step = self._run.settings, self._training.steps
+    def next_step(self, step: int, budget_spent: bool) -> int | None:
+        settings = self._run.settings
         if not settings.eval_episodes:
             return None
-        if self.evaluated_at is None or (self._training.budget_spent and self.evaluated_at < step):
+        if self.evaluated_at is None or (budget_spent and self.evaluated_at < step):
             return step
         return (self.evaluated_at // settings.eval_every + 1) * settings.eval_every
 
-    def do(self) -> None:
-        run, training, step = self._run, self._training, self._training.steps
-        with run.ledger.timing("evaluation"):
-            random_scores = self.random_scores or [self._random_score(task) for task in range(len(self._games))]
-            results = [self._play(task, self._protocol, "evaluation", step) for task in range(len(self._games))]
-            score = fmean(map(evaluation.mean_score, results))
-            is_last = training.budget_spent or (
-                run.settings.stop_score is not None and score >= run.settings.stop_score
-            )
-            test_score = self._test_score(step) if is_last and run.settings.test_episodes else None
-            # Nothing has changed up to here, so an evaluation that is interrupted simply runs again.
-            self.evaluated_at, self.score, self.test_score, self.random_scores = step, score, test_score, random_scores
-            for task, games in enumerate(results):
-                run.logs.evaluation(
-                    step, evaluation.mean_score(games), games, training.episodes, task, training.seconds
-                )
-            if self.best_score is None or score >= self.best_score:
-                self.best_score = score
-                run.agent(training.network, step).save(run.folder / BEST_FILE)
+    def evaluate(self, step: int, budget_spent: bool) -> Results:
+        """Gives the episodes for the log. Nothing changes until all are played, so it can be interrupted."""
+        run, stop_score = self._run, self._run.settings.stop_score
+        random = [] if self.random_scores else self._random_play()
+        episodes = self._affordable(random) if random else self.episodes
+        protocol = replace(self._protocol, episodes=episodes or self._protocol.episodes)
+        logged = results = self._play(self._players, protocol, "evaluation", step)
+        if stop_score is not None and _score(results) >= stop_score and not budget_spent:
+            logged = results = self._thorough(self._players, protocol, "confirmation", step)  # it may have been luck
+        is_last = budget_spent or (stop_score is not None and _score(results) >= stop_score)
+        best_score = self.best_score
+        if budget_spent:
+            results = self._thorough(self._players, protocol, "evaluation", step, results)
+        if is_last and best_score is not None and best_score > _score(results) and (run.folder / BEST_FILE).exists():
+            best = self._players_of(Agent.load(run.folder / BEST_FILE).network)  # it was picked for its luck too
+            best_score = _score(self._thorough(best, protocol, "evaluation" if budget_spent else "confirmation", step))
+        test = replace(self._protocol, episodes=run.settings.test_episodes, steps=0)
+        self.test_score = _score(self._play(self._players, test, "test", step)) if is_last and test.episodes else None
 
-    def _play(self, task: int, protocol: evaluation.Protocol, *names: object) -> list[Game]:
-        seed = self._run.seed(*names, task)
-        return evaluation.play(self._games[task], self._players[task], protocol, seed, self._run.tick)
+        self.evaluated_at, self.episodes = step, self._affordable(logged)
+        self.random_scores = self.random_scores or list(map(evaluation.mean_score, random))
+        self.score, self.score_error, self.score_episodes = _score(results), _error(results), sum(map(len, results))
+        self.best_score = self.score if best_score is None else max(best_score, self.score)
+        if self.best_score == self.score:
+            run.agent(self._network, step).save(run.folder / BEST_FILE)
+        return logged
 
-    def _random_score(self, task: int) -> float:
-        episodes = self._protocol.episodes if self._games[task].task.kind == "atari" else RANDOM_GAMES
-        return evaluation.mean_score(self._play(task, evaluation.Protocol(episodes, epsilon=1.0), "random"))
+    def _thorough(
+        self, players: list[Player], protocol: evaluation.Protocol, name: str, step: int, first: Results | None = None
+    ) -> Results:
+        """One evaluation, then as many more episodes as the run's length warrants."""
+        first = first or self._play(players, protocol, name, step)
+        games = [game for each in first for game in each]
+        # Small networks act far faster than they learn, and so can afford more.
+        budget = step // 10 if self._run.task.frames.is_image else min(step, max(step // 4, 5_000))
+        all_alike = all(len({(game.score, game.length) for game in each}) == 1 for each in first)
+        most = FINAL_EPISODES_IF_ALL_ALIKE if all_alike else MOST_FINAL_EPISODES
+        more = min(most, int(budget / fmean(game.length for game in games))) - len(first[0])
+        if more <= 0 or protocol.steps or self._affordable(first):
+            return first
+        rest = self._play(players, replace(protocol, episodes=more), name, step, "more")
+        return [some + others for some, others in zip(first, rest, strict=True)]
 
-    def _test_score(self, step: int) -> float:
-        protocol = evaluation.Protocol(self._run.settings.test_episodes, self._protocol.epsilon)
-        return fmean(
-            evaluation.mean_score(self._play(task, protocol, "test", step)) for task in range(len(self._games))
-        )
+    def _affordable(self, results: Results) -> int | None:
+        """Where episodes run to the cap, an evaluation plays about as many steps as lie between two."""
+        settings = self._run.settings
+        capped = [game.length >= settings.max_episode_steps and game.cut_short for each in results for game in each]
+        if fmean(capped) <= 0.5:
+            return None
+        return min(settings.eval_episodes, max(1, settings.eval_every // settings.max_episode_steps))
+
+    def _random_play(self) -> Results:
+        """One episode comes first, since on an endless env each of them runs to the cap."""
+        count = self._protocol.episodes if self._run.task.kind == "atari" else RANDOM_GAMES
+        protocol = replace(self._protocol, episodes=count, epsilon=1.0, steps=0)
+        if self._run.task.time_limit is None and self._run.task.kind != "atari":
+            pilot = self._play(self._players, replace(protocol, episodes=1), "random")
+            protocol = replace(protocol, episodes=self._affordable(pilot) or count)
+            if protocol.episodes == 1:
+                return pilot
+        return self._play(self._players, protocol, "random")
+
+    def _players_of(self, network: Network) -> list[Player]:
+        as_saved = replace(self._run.compute, precision="float32")  # so that scores are those of the agent file
+        return [Player(network.to(as_saved.device), as_saved, task) for task in range(len(network.tasks))]
+
+    def _play(self, players: list[Player], protocol: evaluation.Protocol, *names: object) -> Results:
+        return [
+            evaluation.play(games, player, protocol, self._run.seed(*names, task), self._run.tick)
+            for task, (games, player) in enumerate(zip(self._games, players, strict=True))
+        ]
+
+
+def _score(results: Results) -> float:
+    return fmean(map(evaluation.mean_score, results))
+
+
+def _error(results: Results) -> float | None:
+    errors = [error for error in map(evaluation.standard_error, results) if error is not None]
+    return math.hypot(*errors) / len(errors) if len(errors) == len(results) else None

@@ -11,8 +11,10 @@ from headstart.envs.games import Game, Games
 from headstart.learning.learner import Learner
 from headstart.learning.policies import Player, Teacher, explore
 from headstart.learning.replay import Replay
+from headstart.learning.scales import InputRange, RewardScale
 from headstart.learning.state import Stateful
 from headstart.settings.schema import Settings
+from headstart.training.stalls import lanes_to_serve
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Behaviour:
 class Actor(Stateful):
     """Plays one task into one replay."""
 
-    remembered = ("replay", "rng", "actions", "exploring", "notes")
+    remembered = ("replay", "rng", "actions", "exploring", "notes", "serving")
 
     def __init__(
         self,
@@ -38,7 +40,9 @@ class Actor(Stateful):
         rng: np.random.Generator,
         settings: Settings,
         warn: Callable[[str], None],
+        serve: int | None = None,
     ) -> None:
+        """`serve` is the action that follows a lost life, if one must."""
         self.games = games
         self.replay = replay
         self.behaviour = behaviour
@@ -46,6 +50,10 @@ class Actor(Stateful):
         self.actions = np.zeros(games.count, np.int64)  # chosen, and not yet played
         self.exploring = np.zeros(games.count, bool)
         self.notes = np.zeros((games.count, 0), np.float32)
+        self.serving: list[int] = []  # the lanes that have just lost a life
+        self.input_range: InputRange | None = None
+        self.reward_scale: RewardScale | None = None
+        self._serve = serve
         self._settings = settings
         self._warn = warn
 
@@ -53,6 +61,8 @@ class Actor(Stateful):
         self.games.start()
         for lane, stack in enumerate(self.games.stacks):
             self.replay.begin_game(lane, stack[-1])
+        if self.input_range:
+            self.input_range.see(self.games.stacks[:, -1])
         with self.choosing(step):
             pass
 
@@ -71,6 +81,8 @@ class Actor(Stateful):
             self.notes = notes()
             guided = self.exploring & (self.rng.random(len(stacks)) < self.behaviour.guidance(step))
             self.actions = np.where(guided, self.notes[:, :action_count].argmax(1), self.actions)
+        if self._serve is not None:
+            self.actions[self.serving], self.serving = self._serve, []
 
     def play(self, lanes: range) -> list[Game]:
         part = slice(lanes.start, lanes.stop)
@@ -83,6 +95,14 @@ class Actor(Stateful):
         for game in step.finished:
             self.games.restart(game.lane)
             self.replay.begin_game(game.lane, self.games.stacks[game.lane, -1])
+        if self._serve is not None:
+            self.serving += lanes_to_serve(lanes, step)
+        if self.reward_scale:
+            self.reward_scale.see(rewards)
+        if self.input_range:
+            self.input_range.see(
+                np.concatenate([step.frames, self.games.stacks[part, -1]]) if step.finished else step.frames
+            )
         return step.finished
 
     def state_dict(self) -> dict[str, Any]:

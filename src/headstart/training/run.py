@@ -1,6 +1,7 @@
 """A run: what a method builds its phases from, and the state that they share."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,18 +13,19 @@ from torch import nn
 
 from headstart.envs.games import Games
 from headstart.envs.task import Task
-from headstart.errors import UsageError
 from headstart.learning.device import CPU, Compute, choose_device
 from headstart.learning.replay import Replay
 from headstart.learning.state import Stateful
-from headstart.machine import gigabytes, usable_memory
 from headstart.networks.agent import Agent, Origin, Transfer
+from headstart.networks.limits import check_memory
 from headstart.networks.network import Network
+from headstart.networks.transfer import in_key_order_of
 from headstart.seeding import derive_seed, generator
 from headstart.settings.schema import MACHINE_SETTINGS, Settings, validate
 from headstart.training.folder import RunConfig
 from headstart.training.logs import Logs
 from headstart.training.loop import Actor, Behaviour
+from headstart.training.stalls import handles_stalls, serve_action
 
 Part = TypeVar("Part", bound=Stateful | nn.Module)
 
@@ -74,7 +76,10 @@ class Run:
         self.config = config
         self.settings: Settings = validate(config.settings)
         self.task = config.tasks[0]
-        self.sources = list(sources)
+        self.given_sources = list(sources)
+        self.sources = [
+            Agent(in_key_order_of(self.task.frames, each.network), each.origin, each.name) for each in sources
+        ]
         device = choose_device(self.settings.device)
         graphs = self.settings.cpu_graphs if device == CPU else self.settings.cuda_graphs
         self.compute = Compute(device, self.settings.precision, graphs)
@@ -116,14 +121,13 @@ class Run:
         needed = Replay.bytes_needed(size, stack, task.frames, notes)
         device = self.compute.replay_device(needed)
         self._host_bytes += needed if device == CPU else 0
-        if self._host_bytes > (free := usable_memory()):
-            raise UsageError(
-                f"With {size_setting}={size:,}, replay needs {gigabytes(self._host_bytes)} of memory, and "
-                f"{gigabytes(free)} is available. Lower it with --set {size_setting}=N."
-            )
+        check_memory(
+            self._host_bytes, f"With {size_setting}={size:,}, replay", f"Lower it with --set {size_setting}=N."
+        )
         replay = Replay(size, settings.num_envs, stack, task.frames, device, notes)
         games = self.games(task, purpose, settings.num_envs, max(stack, teacher.network.stack if teacher else 1))
-        return Actor(games, replay, behaviour, self.rng(purpose, "actions"), settings, self.ledger.warn)
+        serve = serve_action(task) if handles_stalls(task, self.config.preset) else None
+        return Actor(games, replay, behaviour, self.rng(purpose, "actions"), settings, self.ledger.warn, serve)
 
     def agent(self, network: Network, steps: int, method: str | None = None) -> Agent:
         origin = Origin(
@@ -133,7 +137,7 @@ class Run:
             eval_epsilon=self.settings.eval_epsilon,
             max_episode_steps=self.settings.max_episode_steps,
             settings={name: value for name, value in self.config.settings.items() if name not in MACHINE_SETTINGS},
-            transfer=None if method else self.transfer,
+            transfer=None if method else self._transfer_without_paths(),
         )
         return Agent(network, origin)
 
@@ -144,3 +148,16 @@ class Run:
     def close(self) -> None:
         for games in self._games:
             games.close()
+        # The parts and the runner refer back to the run, which would keep the replay in memory.
+        self.parts.clear()
+        self.tick = lambda *_: None
+
+    def _transfer_without_paths(self) -> Transfer | None:
+        """An agent file may be given to others, so it names its sources by number, not by path."""
+        if self.transfer is None:
+            return None
+        actions = self.transfer.actions
+        for number, source in sorted(enumerate(self.sources, 1), key=lambda each: -len(each[1].name)):
+            named = re.compile(rf"(?<!\S){re.escape(source.name)}(?!\S)")
+            actions = {named.sub(f"source-{number}", name): how for name, how in actions.items()}
+        return self.transfer.model_copy(update={"actions": actions})

@@ -70,7 +70,7 @@ class Runner:
             write_config(run.folder, run.config)
         write_summary(run.folder, self._summary("running"))
         write_config(run.folder, run.config)
-        for index, source in enumerate(run.sources):
+        for index, source in enumerate(run.given_sources):
             if not (kept := kept_source(run.folder, index)).exists():
                 kept.parent.mkdir(exist_ok=True)
                 source.save(kept)
@@ -171,6 +171,8 @@ class Runner:
             seconds_by_phase={name: round(seconds, 3) for name, seconds in run.ledger.seconds.items()},
             samples=run.ledger.samples,
             score=judge.score,
+            score_error=judge.score_error,
+            score_episodes=judge.score_episodes or 0,
             best_score=judge.best_score,
             test_score=judge.test_score,
             random_scores=judge.random_scores,

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from headstart.learning.state import Stateful
 from headstart.networks.network import Network
+from headstart.training.evaluation import mean_score
 from headstart.training.judge import Judge
 from headstart.training.loop import Loop
 from headstart.training.progress import Progress
@@ -33,9 +34,9 @@ class Training(Stateful):
         self.loop = loop
         self.episodes = 0
         self.recent_scores: list[float] = []
-        self.judge = Judge(run, self)
+        self.judge = Judge(run, network)
         self.run = run
-        self._chores = [self.judge, *chores]
+        self._chores = chores
 
     @property
     def steps(self) -> int:
@@ -56,17 +57,23 @@ class Training(Stateful):
 
     @property
     def finished(self) -> bool:
-        return self.budget_spent and not self.due_chore()
+        return self.budget_spent and not self.is_due
 
-    def due_chore(self) -> Chore | None:
-        return next((chore for chore in self._chores if (at := chore.next_step) is not None and at <= self.steps), None)
+    @property
+    def is_due(self) -> bool:
+        """Whether an evaluation or a chore comes before the next step."""
+        return any(step <= self.steps for step in self._stops())
 
     def advance(self) -> None:
-        if chore := self.due_chore():
-            chore.do()
-            return
         run, before = self.run, self.steps
-        limit = min([run.settings.steps, *(at for chore in self._chores if (at := chore.next_step) is not None)])
+        if (at := self.judge.next_step(before, self.budget_spent)) is not None and at <= before:
+            self._evaluate()
+            return
+        for chore in self._chores:
+            if (at := chore.next_step) is not None and at <= before:
+                chore.do()
+                return
+        limit = min([run.settings.steps, *self._stops()])
         for task, games in enumerate(self.loop.advance(limit)):
             for game in games:
                 # A game's step is that of its own lane, whether or not its round was played in one piece.
@@ -75,6 +82,15 @@ class Training(Stateful):
                 self.recent_scores = [*self.recent_scores, game.score][-RECENT_GAMES:]
         if self.steps // STEPS_BETWEEN_SCALARS > before // STEPS_BETWEEN_SCALARS:
             self._log_scalars()
+
+    def _stops(self) -> list[int]:
+        steps = [self.judge.next_step(self.steps, self.budget_spent), *(chore.next_step for chore in self._chores)]
+        return [step for step in steps if step is not None]
+
+    def _evaluate(self) -> None:
+        with self.run.ledger.timing("evaluation"):
+            for task, games in enumerate(self.judge.evaluate(self.steps, self.budget_spent)):
+                self.run.logs.evaluation(self.steps, mean_score(games), games, self.episodes, task, self.seconds)
 
     def _log_scalars(self) -> None:
         assert self.loop.learner
@@ -102,7 +118,7 @@ class Train:
         reached = (self.until_steps is not None and training.steps >= self.until_steps) or (
             self.until_episodes is not None and training.episodes >= self.until_episodes
         )
-        if reached and training.loop.between_rounds and not training.due_chore():
+        if reached and training.loop.between_rounds and not training.is_due:
             return False
         training.advance()
         return True

@@ -21,12 +21,13 @@ def column_beside(run: Run, sources: Mapping[str, Network]) -> Network:
     spec = spec.model_copy(update={"laterals": settings.laterals, "reads": tuple(range(len(columns)))})
     actions = dict.fromkeys(sources, "not used, as adapters read hidden layers only")
     if settings.laterals == "frozen":
-        check_frozen_laterals(spec, [column.spec for column in columns])
+        check_frozen_laterals(spec, [each.column.spec for each in columns])
         actions = {name: match_actions(name, source.top.spec.actions, run.task) for name, source in sources.items()}
     if settings.random_columns:
-        for index, column in enumerate(columns):
+        for index, (column, normalisers) in enumerate(columns):
             initialise(column, run.seed("random column", index))
             column.forget_tasks()
+            normalisers.clear()
     network = fresh_network(spec, run.seed("weights"), columns)
     run.transfer = report(run, network, actions)
     return network

@@ -7,7 +7,7 @@ from headstart.envs.atari import ALL_ACTIONS
 from headstart.envs.task import Task
 from headstart.learning.mimic import MimicLearner
 from headstart.learning.policies import Player, Teacher
-from headstart.methods.parts.survey import survey
+from headstart.methods.parts.survey import input_range, survey
 from headstart.networks.actions import union_of_actions
 from headstart.networks.agent import Agent
 from headstart.networks.network import Network
@@ -84,12 +84,13 @@ def _student_and_loop(run: Run) -> tuple[Network, Loop]:
     changes = {"tasks": tasks, "actions": actions, "outputs": "logits", "dueling": False}
     spec = column_spec(tasks[0], settings).model_copy(update=changes)
     student = fresh_network(spec, run.seed("student")).to(compute.device)
-    actors, feature_widths = [], []
+    actors, feature_widths, widening = [], [], input_range(student)
     for index, lesson in enumerate(taught):
         network = lesson.network.to(compute.device)
         teacher = Teacher(network, compute, lesson.task_index, settings.temperature, settings.feature_weight > 0)
         behaviour = Behaviour(Player(student, compute, index), lambda step: settings.distill_epsilon, teacher)
         actors.append(run.actor(lesson.task, f"distillation {index}", behaviour, student.stack, "distill_replay_size"))
+        actors[-1].input_range = widening
         feature_widths.append(teacher.feature_width)
     replays = [actor.replay for actor in actors]
     return student, Loop(actors, MimicLearner(student, replays, feature_widths, settings, compute, run.rng("student")))

@@ -44,7 +44,17 @@ def inherit(run: Run, name: str, source: Network) -> tuple[Network, Phase]:
         raise UsageError(f"{error} To start with a fresh head, give --set copy={hidden}.") from None
     check_can_copy(name, source.top, network.top, copied)
     run.transfer = report(run, network, copied=copied, actions=actions or {name: "not used, as the head is fresh"})
-    return network, Do("start-up", lambda: copy_layers(source.top, network.top, copied))
+    if spec.layers[0].name in copied and spec.scaling == theirs.scaling:
+        network.inheritance.normalisers[len(network.columns) - 1] = source.normalisers_of(source.top)
+    network.inheritance.has_values = HEAD in copied
+
+    def copy_weights() -> None:
+        copy_layers(source.top, network.top, copied)
+        if not run.settings.scale_rewards:
+            network.top.rescale(1)
+            network.top.reward_size.zero_()
+
+    return network, Do("start-up", copy_weights)
 
 
 def report(run: Run, network: Network, actions: dict[str, str], copied: Sequence[str] = ()) -> Transfer:

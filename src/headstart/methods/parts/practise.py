@@ -29,6 +29,7 @@ def practise(run: Run, training: Training, q_learner: TDLearner) -> list[Phase]:
         raise UsageError(f"Practice trains {', '.join(encoder)}, which freeze holds still. Use lock_practised instead.")
 
     actor = run.actor(run.task, "practice", Behaviour(), network.stack, "practice_samples")
+    actor.input_range = training.loop.actors[0].input_range
     collector = run.keep("practice_data", Loop([actor]))
     learner = run.keep(
         "practice", DynamicsLearner(network, actor.replay, settings.batch_size, run.compute, run.rng("practice"))
@@ -56,7 +57,7 @@ def practise(run: Run, training: Training, q_learner: TDLearner) -> list[Phase]:
     ]
     shared = run.config.practice_from
     phases = [
-        *([Do("practice", lambda: _take_over(run, run.folder / shared))] if shared else own_practice),
+        *([Do("practice", lambda: _take_over(run, run.folder / shared, network, learner))] if shared else own_practice),
         Do("practice", lambda: _review(run, network, learner)),
     ]
     if run.config.practice_only:
@@ -83,11 +84,13 @@ def _review(run: Run, network: Network, learner: DynamicsLearner) -> None:
         )
     learner.column.statistics.load_state_dict(network.top.statistics.state_dict())
     practised = run.agent(Network([*network.all_columns[:-1], learner.column]), steps=0)
+    practised.network.normalisers = network.normalisers
     practised.dynamics = learner.head
     practised.save(run.folder / PRACTISED_FILE)
 
 
-def _take_over(run: Run, other_run: Path) -> None:
-    """Start where another run's practice ended: its data, weights and optimiser."""
+def _take_over(run: Run, other_run: Path, network: Network, learner: DynamicsLearner) -> None:
+    """Start where another run's practice ended: its data, weights, normaliser and optimiser."""
     parts = Checkpoints(other_run / CHECKPOINT_FOLDER).load()["parts"]
     restored(run.parts, {name: parts[name] for name in PARTS})
+    network.top.statistics.load_state_dict(learner.column.statistics.state_dict())

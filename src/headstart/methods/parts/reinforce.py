@@ -9,7 +9,7 @@ from headstart.learning.novelty import Novelty
 from headstart.learning.policies import Player, Teacher
 from headstart.learning.td import TDLearner
 from headstart.methods.parts.practise import practise
-from headstart.methods.parts.survey import survey
+from headstart.methods.parts.survey import input_range, survey
 from headstart.networks.network import Network
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import fresh_network
@@ -47,10 +47,20 @@ def reinforce(run: Run, network: Network, guide: Guide | None = None) -> list[Ph
     learner = TDLearner(
         network, actor.replay, settings, run.compute, run.rng("replay"), guide.weight if guide else None
     )
-    learner.optimizer.lock(network.top.parameters_of(network.top.select(settings.freeze)).values())
+    frozen = network.top.select(settings.freeze)
+    learner.optimizer.lock(network.top.parameters_of(frozen).values())
+    inputs_learn = settings.learning_rate > 0 and network.top.spec.layers[0].name not in frozen
+    if inputs_learn or len(network.columns) - 1 not in network.inheritance.normalisers:
+        actor.input_range = input_range(network)
+    actor.reward_scale = learner.reward_scale
     training = run.keep("training", Training(run, network, Loop([actor], learner), guide.chores if guide else ()))
     return [
-        survey(run, network, *([guide.teacher.network] if guide else [])),
+        survey(
+            run,
+            network,
+            *([guide.teacher.network] if guide else []),
+            inputs_learn=inputs_learn and not settings.lock_practised,
+        ),
         Do("start-up", learner.sync_target),
         *(practise(run, training, learner) if settings.practice != "none" else []),
         Train(training),

@@ -1,68 +1,91 @@
-"""Input statistics: reused on a task that a source knows, and otherwise measured from random play."""
+"""Normalisers: a column keeps the one that it was trained with, and a new column's is fitted on random play."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import cast
+from functools import cache, partial
 
 import numpy as np
 import torch
 
-from headstart.envs.games import Games
-from headstart.networks.column import Column
-from headstart.networks.inputs import Statistics
-from headstart.networks.network import Network, statistics_for
+from headstart.envs.task import Task
+from headstart.learning.scales import InputRange
+from headstart.networks.network import Network
+from headstart.networks.normaliser import Normaliser
 from headstart.training.phases import Do, Phase
 from headstart.training.run import Run
 
-LANES = 4
+MOST_LANES = 4
 
 
-def survey(run: Run, *networks: Network) -> Phase:
-    """Fill in the statistics of networks that play the same tasks."""
-    known = [column for source in run.sources for column in reversed(source.network.all_columns)]
+def survey(run: Run, *networks: Network, inputs_learn: bool = True) -> Phase:
+    """Fill in the normalisers of networks that play the same tasks. The first is the one that learns."""
 
     def fill() -> None:
-        samples = 0
         for index, task in enumerate(networks[0].tasks):
-            games = run.games(task, "statistics", LANES)
-            samples += fill_statistics(
-                networks, index, known, games, run.settings.statistics_samples, run.seed("survey")
-            )
-        _centre_lookalikes_alike(cast(list[Statistics], list(networks[0].top.statistics)))
-        if samples:
-            run.ledger.count_samples("statistics", samples)
+            fitted = cache(partial(_fitted, run, task))
+            for network in networks:
+                for place, column in enumerate(network.all_columns):
+                    if column.spec.scaling == "centre":
+                        *earlier, ours = network.normalisers_of(column)[: index + 1]
+                        inherited = network.inheritance.normalisers.get(place, [])
+                        ours.copy_from(_choose(run, ours, inherited, earlier, fitted))
+        learner = networks[0]
+        if inputs_learn and not learner.tasks[0].frames.is_picture:
+            # A feature that has not moved yet gets weights of 0, so that the policy stays as it is when it does.
+            learner.top.input_weights().mul_(learner.statistics(learner.top).gain != 0)
 
     return Do("statistics", fill)
 
 
-def fill_statistics(
-    networks: Sequence[Network], task: int, known: Sequence[Column], games: Games, samples: int, seed: int
-) -> int:
-    """Gives the number of env steps that it took."""
-    if not any(column.spec.scaling == "centre" for network in networks for column in network.all_columns):
-        return 0
-    reused = statistics_for(games.task, known)
-    statistics = reused or Statistics(games.task.frames).measure(_random_frames(games, samples, seed))
-    for network in networks:
-        network.top.statistics[task].load_state_dict(statistics.state_dict())
-    return 0 if reused else samples
+def input_range(network: Network) -> InputRange | None:
+    """For frames that nothing bounds. The tasks of a student share one normaliser there, so all widen together."""
+    if network.top.spec.scaling != "centre" or any(task.frames.bounds for task in network.tasks):
+        return None
+    return InputRange(network.normalisers_of(network.top))
 
 
-def _centre_lookalikes_alike(by_task: Sequence[Statistics]) -> None:
-    """Its own mean would erase the detail, such as a goal, by which a student can tell a task from its twin."""
-    for index, statistics in enumerate(by_task):
-        if twin := next((earlier for earlier in by_task[:index] if earlier.looks_like(statistics)), None):
-            statistics.load_state_dict(twin.state_dict())
+def _choose(
+    run: Run,
+    ours: Normaliser,
+    inherited: Sequence[Normaliser],
+    earlier: Sequence[Normaliser],
+    fitted: Callable[[], Normaliser],
+) -> Normaliser:
+    """`earlier` are a student's for its other tasks. A mean of its own would erase what tells a task from its twin."""
+    known = inherited or earlier
+    same_task = [each for each in known if each.is_of_same_task(ours)]
+    if same_task or (known and not ours.frames.is_image):
+        return [*same_task, *known][0]
+    if same_scene := [each for each in known if each.looks_like(fitted())]:
+        return same_scene[0]
+    if inherited:
+        run.ledger.warn(
+            f"{run.task.name} shows another scene than a source was trained on, so that source's pictures are "
+            "normalised with the mean and spread of this one."
+        )
+    return fitted()
 
 
-def _random_frames(games: Games, count: int, seed: int) -> torch.Tensor:
-    rng = np.random.default_rng(seed)
-    frames = []
-    with closing(games):
+def _fitted(run: Run, task: Task) -> Normaliser:
+    """A source that knows the task has done this already."""
+    normaliser = Normaliser(task)
+    for source in run.sources:
+        for column in reversed(source.network.all_columns):
+            for theirs in column.statistics if column.spec.scaling == "centre" else ():
+                if isinstance(theirs, Normaliser) and theirs.is_of_same_task(normaliser):
+                    return theirs
+    run.ledger.count_samples("statistics", run.settings.statistics_samples)
+    return normaliser.fit(_random_frames(run, task))
+
+
+def _random_frames(run: Run, task: Task) -> torch.Tensor:
+    count, seed = run.settings.statistics_samples, run.seed("survey")
+    rng, frames = np.random.default_rng(seed), []
+    with closing(run.games(task, "statistics", min(MOST_LANES, run.settings.num_envs))) as games:
         games.start(seed)
         for played in range(0, count, games.count):
             lanes = range(min(games.count, count - played))
-            step = games.step(lanes, rng.integers(len(games.task.actions), size=len(lanes)).tolist())
+            step = games.step(lanes, rng.integers(len(task.actions), size=len(lanes)).tolist())
             frames.append(step.frames)
             for game in step.finished:
                 games.restart(game.lane)

@@ -1,0 +1,71 @@
+"""Keeping inputs and values at a size that a network can learn, whatever units the env has."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from headstart.learning.state import Stateful
+from headstart.networks.column import Column
+from headstart.networks.normaliser import Normaliser
+
+TYPICAL_QUANTILE = 0.25  # of the rewards that are not 0, by size: a task's cost of one step, if it has one
+LARGEST_REWARD = 100  # in units of the value scale
+SLACK = 3  # how far a reward may pass that before the scale follows
+SAME_UNIT = 10  # a source whose typical reward is within this factor of the target's has the same unit
+
+
+class RewardScale(Stateful):
+    """Chooses a column's `value_scale`. The learner divides rewards by it, so it never sees the env's unit."""
+
+    remembered = ("first_sizes", "largest", "scale")
+
+    def __init__(self, has_values: bool) -> None:
+        """`has_values` says that the column's head is a source's, so that its outputs already mean something."""
+        self.first_sizes = np.zeros(0, np.float32)  # of the rewards until the first update
+        self.largest = 0.0
+        self.scale: float | None = None
+        self._has_values = has_values
+
+    def see(self, rewards: np.ndarray) -> None:
+        sizes = np.abs(rewards)
+        self.largest = max(self.largest, float(sizes.max()))
+        if self.scale is None:
+            self.first_sizes = np.concatenate([self.first_sizes, sizes[sizes > 0]])
+
+    def apply(self, columns: Sequence[Column]) -> None:
+        """Call it before updates, with the online column and its target."""
+        if self.scale is None and self.largest:
+            typical = float(np.quantile(self.first_sizes, TYPICAL_QUANTILE, method="lower"))
+            for column in columns:
+                self._choose_first(column, typical)
+            self.scale, self.first_sizes = float(columns[0].value_scale), self.first_sizes[:0]
+        if self.scale is not None and self.largest > SLACK * LARGEST_REWARD * self.scale:
+            self.scale = self.largest / LARGEST_REWARD
+            for column in columns:
+                column.rescale(self.scale)
+
+    def _choose_first(self, column: Column, typical: float) -> None:
+        scale = max(typical, self.largest / LARGEST_REWARD)
+        if known := float(column.reward_size):
+            if 1 / SAME_UNIT <= typical / known <= SAME_UNIT:
+                return
+            column.value_scale.mul_(typical / known)  # the source's policy, with its values in the new unit
+        elif self._has_values:
+            column.rescale(scale)
+        else:
+            column.value_scale.fill_(scale)
+        column.reward_size.fill_(typical)
+
+
+class InputRange:
+    """Widens normalisers when play reaches values that random play never came near."""
+
+    def __init__(self, normalisers: Sequence[Normaliser]) -> None:
+        self._normalisers = normalisers
+        self._limits: tuple[np.ndarray, np.ndarray] | None = None  # not known until the normalisers are fitted
+
+    def see(self, frames: np.ndarray) -> None:
+        if self._limits is None or ((frames < self._limits[0]) | (frames > self._limits[1])).any():
+            for normaliser in self._normalisers:
+                normaliser.widen(frames)
+            self._limits = self._normalisers[0].limits()

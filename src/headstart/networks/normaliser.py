@@ -1,0 +1,100 @@
+"""An agent's normalisation of its input. It is part of the agent, and goes wherever the weights go."""
+
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from headstart.envs.task import Task
+
+PIXEL_RANGE = 255
+LEAST_PIXEL_SPREAD = 8
+LEAST_SHARE_OF_RANGE = 0.25
+MOST_SHARE_OF_DETAILS = 0.1
+LARGEST_FEATURE = 8  # after normalising
+
+
+class Normaliser(nn.Module):
+    """(frame - mean) * gain, fitted on random play. A feature that has never moved has a gain of 0."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.frames, self.task_identity = task.frames, task.identity
+        dtype = torch.float64 if task.frames.dtype == "float64" else torch.float32
+        self.register_buffer("mean", torch.zeros(task.frames.shape, dtype=dtype))
+        self.register_buffer("gain", torch.ones(() if task.frames.is_picture else task.frames.shape))
+
+    def fit(self, samples: Tensor) -> Self:
+        """`samples` is [count, *frame]."""
+        parts = samples.split(256)  # never all in float64 at once
+        mean = torch.stack([part.double().sum(0) for part in parts]).sum(0) / len(samples)
+        variance = torch.stack([(part - mean).square().sum(0) for part in parts]).sum(0) / len(samples)
+        extent = samples.amax(0).double() - samples.amin(0)
+        if self.frames.is_picture:
+            pixel_range = PIXEL_RANGE if self.frames.bounds else float(extent.max())
+            spread = variance.mean().sqrt().clamp(min=LEAST_PIXEL_SPREAD * pixel_range / PIXEL_RANGE)
+            gain = 1 / spread if pixel_range else torch.ones(())
+        else:
+            # Without the floor, a feature that is rarely on would be huge when it is.
+            gain = torch.where(extent > 0, 1 / variance.sqrt().clamp(min=LEAST_SHARE_OF_RANGE * extent), 0)
+            mean = torch.where(extent > 0, mean, samples[0])
+        self.mean.copy_(mean.round() if samples.dtype == torch.uint8 else mean)
+        self.gain.copy_(_in_bfloat16(gain))
+        return self
+
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest frame that need no widening."""
+        gain = self.gain.cpu().double()
+        reach = torch.where(gain > 0, self._largest / gain, 0)
+        return (self.mean.cpu() - reach).numpy(), (self.mean.cpu() + reach).numpy()
+
+    def widen(self, frames: np.ndarray) -> None:
+        """Lower the gain of each feature that these frames would make huge."""
+        reach = (torch.tensor(frames, device=self.mean.device).double() - self.mean).abs()
+        reach = reach.max() if self.frames.is_picture else reach.amax(0)
+        most = _in_bfloat16(self._largest / reach)
+        self.gain.copy_(torch.where((reach > 0) & ((self.gain == 0) | (most < self.gain)), most, self.gain))
+
+    def copy_from(self, source: "Normaliser") -> None:
+        """The same function of an observation, though the two tasks may store it as different frames."""
+        theirs, ours = source.frames, self.frames
+        mean, gain = source.mean, source.gain
+        if theirs.shape != ours.shape:
+            mean = resized(mean[None], ours.shape[:2])[0]
+        if theirs.bounds != ours.bounds and not ours.is_image:  # an image's scale comes from its bounds
+            (their_low, their_high), (low, high) = (each.bounds or (0, PIXEL_RANGE) for each in (theirs, ours))
+            ratio = (their_high - their_low) / (high - low)
+            mean, gain = mean * ratio + (their_low - low) * PIXEL_RANGE / (high - low), gain / ratio
+        self.mean.copy_(mean.round() if ours.is_image and ours.dtype == "uint8" else mean)
+        self.gain.copy_(gain)
+
+    def is_of_same_task(self, other: "Normaliser") -> bool:
+        return (self.task_identity, self.frames.shape) == (other.task_identity, other.frames.shape)
+
+    def looks_like(self, other: "Normaliser") -> bool:
+        """Whether two tasks show the same scene, but for a few details."""
+        if self.frames.shape != other.frames.shape:
+            return False
+        differing = (self.mean.cpu() - other.mean.cpu()).abs() * self.gain.cpu() > 1
+        return bool(differing.float().mean() < MOST_SHARE_OF_DETAILS)
+
+    @property
+    def _largest(self) -> float:
+        return PIXEL_RANGE / LEAST_PIXEL_SPREAD if self.frames.is_picture else LARGEST_FEATURE
+
+
+def resized(pictures: Tensor, sides: tuple[int, ...]) -> Tensor:
+    """[batch, height, width, channels], for columns that were trained on pictures of another size."""
+    if pictures.shape[1:-1] == sides:
+        return pictures
+    return F.interpolate(pictures.permute(0, 3, 1, 2), sides, mode="bilinear").permute(0, 2, 3, 1)
+
+
+def _in_bfloat16(gain: Tensor) -> Tensor:
+    """Rounded so that either precision sees the same input."""
+    return gain.clamp(max=1e30).bfloat16().float()
