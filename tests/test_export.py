@@ -17,7 +17,7 @@ from headstart.cli.commands import app
 from headstart.envs.task import open_task
 from headstart.networks.agent import Agent, Origin
 from headstart.networks.spec import column_spec
-from headstart.networks.transfer import fresh_network
+from headstart.networks.transfer import fresh_network, frozen_columns
 from headstart.settings.schema import Settings
 
 pytest.importorskip("onnxscript")
@@ -41,11 +41,11 @@ class Noise(gym.Env):
 
 def network_for(env, encoder="dense:16", beside=None, changes=None, **settings):
     spec = column_spec(open_task(env), Settings(encoder=encoder, **settings)).model_copy(update=changes)
-    frozen = beside.all_columns if beside else []
+    frozen = frozen_columns([beside]) if beside else []
     if beside:
         spec = spec.model_copy(update={"laterals": settings["laterals"], "reads": tuple(range(len(frozen)))})
     network = fresh_network(spec, len(frozen), frozen)
-    for statistics in network.top.statistics:
+    for statistics in (*network.top.statistics, *network.normalisers):
         statistics.mean.uniform_(0, 100 if statistics.frames.is_picture else 1, generator=torch.Generator())
         statistics.gain.fill_(0.02 if statistics.frames.is_picture else 3)
     return network

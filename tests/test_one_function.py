@@ -11,6 +11,8 @@ from probes import TINY_CNN, TINY_MLP, Showing, saved_state
 
 import headstart
 from headstart import EnvError, UsageError, storage
+from headstart.networks.agent import Agent
+from headstart.networks.transfer import for_task
 
 BRIEF = TINY_MLP | {"steps": 200}
 
@@ -66,7 +68,7 @@ def test_a_frozen_column_and_a_teacher_are_their_source(tmp_path, source, env):
     assert_same((trace.before["head"][0] * agent.network.columns[0].value_scale).numpy(), source)
 
     taught = headstart.train(env, tmp_path / "b", method="kickstart", sources=source, **BRIEF)
-    teacher = headstart.load(source, env)
+    teacher = Agent(for_task(headstart.load(source).network, agent.task), agent.origin)
     teacher.network.load_state_dict({k: torch.tensor(v) for k, v in saved_state(taught)["teacher"].items()})
     assert_same(teacher.q_values(SEEN), source)
 
@@ -146,7 +148,7 @@ def test_a_source_of_the_wrong_type_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("env", "given", "message"),
     [
-        ("CartPole-v1", {"encoder": "dense:99999,dense:99999"}, "weights, and the limit is 500,000,000"),
+        ("CartPole-v1", {"encoder": "dense:99999,dense:99999"}, "weights, and the limit is 400,000,000"),
         ("CartPole-v1", {"encoder": ["dense:1"] * 101}, "101 layers, and the limit is 100"),
         ("headstart/Maze8-v0", {"encoder": "conv:99999:1:1,conv:1:40:1,dense:1"}, "numbers of one input"),
         (partial(Showing, gym.spaces.Discrete(10**9)), {}, "1,000,000,000 numbers.*limit is 10,000,000"),

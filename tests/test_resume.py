@@ -221,8 +221,8 @@ def test_a_damaged_file_is_named_and_nothing_is_lost(folder, pattern, damage):
 @pytest.mark.parametrize("name", ["config.json", "summary.json", "agent.safetensors"])
 def test_a_cut_or_newer_file_is_named(folder, name):
     content = (folder / name).read_bytes()
-    newer = content.replace(b'version": 1', b'version": 2').replace(b'version\\": 1', b'version\\": 2')
-    for changed, message in ((content[:-30], "is damaged"), (newer, "has format version 2")):
+    newer = content.replace(b'version": 2', b'version": 3').replace(b'version\\": 2', b'version\\": 3')
+    for changed, message in ((content[:-30], "is damaged"), (newer, "has format version 3")):
         (folder / name).write_bytes(changed)
         with pytest.raises(UsageError, match=f"{name} {message}"):
             headstart.train("CartPole-v1", folder)

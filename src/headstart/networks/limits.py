@@ -8,7 +8,7 @@ from torch import nn
 from headstart.errors import UsageError
 from headstart.machine import gigabytes, usable_memory
 
-MOST_WEIGHTS = 500_000_000
+MOST_WEIGHTS = 400_000_000
 MOST_ACTIVATIONS = 100_000_000  # for one input
 BYTES_PER_ACTIVATION = 12  # before and after the nonlinearity, and a gradient
 BYTES_PER_WEIGHT = 32  # online and target nets, gradients, optimiser state, and a checkpoint's copy of them

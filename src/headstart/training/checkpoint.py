@@ -102,10 +102,14 @@ class SavedRing:
     def fill(self, ring: Ring) -> None:
         ring.written = self.spans[0][0] if self.spans else 0
         like = ring.read(0, 0)
+        row_bytes = math.prod(like.shape[1:]) * like.itemsize
         for start, stop in self.spans:
             path = self.folder / _segment_name(self.name, start, stop)
             with storage.reading(path, zstandard.ZstdError):
-                content = bytearray(zstandard.decompress(path.read_bytes()[len(_SEGMENT_HEADER) :]))
+                packed = storage.read_bytes(path, 2 * max(SEGMENT_BYTES, row_bytes))[len(_SEGMENT_HEADER) :]
+                if zstandard.frame_content_size(packed) != (stop - start) * row_bytes or stop - start > ring.capacity:
+                    raise ValueError("its size is wrong")
+                content = bytearray(zstandard.decompress(packed))
                 ring.append(np.frombuffer(content, like.dtype).reshape(stop - start, *like.shape[1:]))
 
 
