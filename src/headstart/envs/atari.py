@@ -1,11 +1,14 @@
-"""Atari through ale-py's C++ vector env, with the preprocessing of Mnih et al. (2015)."""
+"""Atari with the preprocessing of Mnih et al. (2015), through ale-py's C++ vector env wherever that can play the id."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import ale_py
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from PIL import Image
 
 from headstart.envs.lanes import Outcome
 from headstart.errors import UsageError, unknown
@@ -17,50 +20,97 @@ FRAMES_PER_STEP = 4
 ALL_ACTIONS = tuple(ale_py.Action.__members__)
 FRAME_SPACE = gym.spaces.Box(0, 255, (SIDE, SIDE), np.uint8)
 
-_OPTION_TYPES: dict[str, type | tuple[type, ...]] = {
-    "repeat_action_probability": (int, float),
+_LARGEST = 2**31 - 1
+_OPTION_TYPES: dict[str, Any] = {
+    "repeat_action_probability": int | float,
     "full_action_space": bool,
-    "max_num_frames_per_episode": int,
+    "max_num_frames_per_episode": int | None,
     "noop_max": int,
+    "mode": int | None,
+    "difficulty": int | None,
+    "max_episode_steps": int | None,
 }
+_BASIC_OPTIONS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode", "noop_max")
+_OTHER_ARGUMENTS = ("game", "frameskip", "obs_type", "render_mode", "sound_obs", "continuous", "disable_env_checker")
+_SKIPS_LEFT_TO_US = (1, (2, 5))  # those of the NoFrameskip ids and of the v0 and v4 ids
 
 
-def emulator_options(spec: gym.envs.registration.EnvSpec, env_args: Mapping[str, Any]) -> dict[str, Any]:
-    """What the id and the user ask for. The id's own frame skip is left out: one step is always four frames."""
-    for name, value in env_args.items():
-        if name not in _OPTION_TYPES:
-            raise unknown("Atari env argument", name, _OPTION_TYPES)
-        largest = 1 if name == "repeat_action_probability" else 2**31 - 1
-        if not (isinstance(value, _OPTION_TYPES[name]) and 0 <= value <= largest):  # type: ignore[operator]
+def is_atari(spec: EnvSpec) -> bool:
+    return spec.entry_point in (ENTRY_POINT, "ale_py:AtariEnv", ale_py.AtariEnv)
+
+
+def emulator_options(spec: EnvSpec, env_args: Mapping[str, Any]) -> dict[str, Any] | None:
+    """What the id and the user ask for. None if that is not the standard pictures, so that `gym.make` must play it."""
+    for name in env_args.keys() - {*_OPTION_TYPES, *_OTHER_ARGUMENTS, "continuous_action_threshold"}:
+        raise unknown("Atari env argument", name, [*_OPTION_TYPES, *_OTHER_ARGUMENTS])
+    asked = {"max_episode_steps": spec.max_episode_steps, **spec.kwargs, **env_args}
+    asked = {name: value.item() if isinstance(value, np.generic) else value for name, value in asked.items()}
+    if asked["max_episode_steps"] == -1:  # Gymnasium's word for no limit
+        asked["max_episode_steps"] = None
+    for name in asked.keys() & _OPTION_TYPES:
+        value, largest = asked[name], 1 if name == "repeat_action_probability" else _LARGEST
+        if not (isinstance(value, _OPTION_TYPES[name]) and 0 <= (value or 0) <= largest):
             raise UsageError(f"Bad Atari env argument {name}={value!r}.")
-    of_id = {name: value for name, value in spec.kwargs.items() if name in _OPTION_TYPES}
-    return {"game": spec.kwargs["game"], "noop_max": 30, **of_id, **env_args}
+    own_skip = asked.get("frameskip", FRAMES_PER_STEP)
+    skip = FRAMES_PER_STEP if own_skip in _SKIPS_LEFT_TO_US else own_skip
+    is_standard = asked.get("obs_type", "rgb") in ("rgb", "grayscale") and type(skip) is int and skip > 1
+    is_special = asked.get("sound_obs") or asked.get("continuous") or asked.get("render_mode") == "human"
+    if spec.additional_wrappers or is_special or not is_standard:
+        return None
+    limit = asked["max_episode_steps"]
+    options = {
+        "game": asked.get("game"),
+        "repeat_action_probability": asked.get("repeat_action_probability", 0.25),
+        "full_action_space": asked.get("full_action_space", False),
+        "max_num_frames_per_episode": asked.get("max_num_frames_per_episode") or _LARGEST,
+        "noop_max": asked.get("noop_max", 30),
+        "mode": asked.get("mode"),
+        "difficulty": asked.get("difficulty"),
+        "frameskip": None if skip == FRAMES_PER_STEP else skip,
+        # The limit counts the id's own steps, which under a NoFrameskip id are frames.
+        "max_episode_steps": limit and (math.ceil(limit / skip) if own_skip == 1 else limit),
+    }
+    return {name: value for name, value in options.items() if value is not None}
 
 
-class AtariLane:
-    """A vector env of one game. Each has its own emulator thread, and any subset of them can step."""
+def basic_options(spec: EnvSpec, env_args: Mapping[str, Any]) -> dict[str, Any]:
+    """For a task that has no record of its options: it was trained with these alone."""
+    asked = {name: value for name, value in {**spec.kwargs, **env_args}.items() if name in _BASIC_OPTIONS}
+    usual = {"repeat_action_probability": 0.0, "full_action_space": False, "max_num_frames_per_episode": 108_000}
+    return {"game": spec.kwargs.get("game"), **usual, "noop_max": 30, **asked}
+
+
+def without_wrap(reward: float) -> float:
+    """A reward is the change in the score on the screen, which goes back to 0 when it runs out of digits."""
+    if reward > -90_000:
+        return reward
+    modulus = 10 ** math.ceil(math.log10(-reward))
+    return reward + modulus if -reward >= 0.9 * modulus else reward
+
+
+def vector_env(options: Mapping[str, Any], **pictures: Any) -> ale_py.AtariVectorEnv:
+    return ale_py.AtariVectorEnv(
+        num_envs=1,
+        num_threads=1,
+        autoreset_mode="NextStep",  # never reached, as the caller resets after each ending
+        stack_num=1,
+        maxpool=True,  # some games draw each sprite on every other frame only
+        episodic_life=False,  # it would restart the whole game at each lost life
+        life_loss_info=False,
+        reward_clipping=False,
+        use_fire_reset=True,
+        **{"frameskip": FRAMES_PER_STEP, **{key: v for key, v in options.items() if key != "max_episode_steps"}},
+        **pictures,
+    )
+
+
+class _VectorEmulator:
+    """A vector env of one game. Each has its own thread, so any subset of them can step."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-        self._env = ale_py.AtariVectorEnv(
-            num_envs=1,
-            num_threads=1,
-            autoreset_mode="NextStep",  # never reached, as the caller resets after each ending
-            img_height=SIDE,
-            img_width=SIDE,
-            grayscale=True,
-            stack_num=1,
-            frameskip=FRAMES_PER_STEP,
-            maxpool=True,
-            episodic_life=False,  # it would restart the whole game at each lost life
-            life_loss_info=False,
-            reward_clipping=False,
-            use_fire_reset=True,
-            **options,
-        )
+        self._env = vector_env(options, img_height=SIDE, img_width=SIDE, grayscale=True)
         self.action_names = tuple(action.name for action in self._env.ale.get_action_set())
-        self.emulated_frames = 0
-        self._lives = 0
+        self.lives = self.frames = 0
 
     def reset(self, seed: int | None) -> np.ndarray:
         observations, info = self._env.reset(seed=seed)
@@ -68,48 +118,122 @@ class AtariLane:
         return observations[0, 0]
 
     def send(self, action: int) -> None:
-        if not 0 <= action < len(self.action_names):  # the emulator would hang
-            raise UsageError(f"This game's actions are 0 to {len(self.action_names) - 1}, not {action}.")
         self._env.send(np.array([action]))
 
     def receive(self) -> Outcome:
         observations, rewards, terminated, truncated, info = self._env.recv()
-        lives_before = self._lives
         self._read(info)
-        return Outcome(
-            observations[0, 0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]), self._lives < lives_before
-        )
+        return Outcome(observations[0, 0], float(rewards[0]), bool(terminated[0]), bool(truncated[0]))
 
     def close(self) -> None:
         self._env.close()
 
     def _read(self, info: Mapping[str, np.ndarray]) -> None:
-        self._lives = int(info["lives"][0])
-        self.emulated_frames = int(info["episode_frame_number"][0])
+        self.lives, self.frames = int(info["lives"][0]), int(info["episode_frame_number"][0])
+
+
+class PlainEmulator:
+    """The same preprocessing around the env that `gym.make` gives, which alone can set a mode or a difficulty."""
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        own = {name: value for name, value in options.items() if name not in ("noop_max", "max_episode_steps")}
+        mode, difficulty = own.pop("mode", None), own.pop("difficulty", None)
+        self._skip, self._most_noops = own.pop("frameskip", FRAMES_PER_STEP), options["noop_max"]
+        self._env = ale_py.AtariEnv(**own, mode=mode, difficulty=difficulty, frameskip=1, obs_type="ram")
+        self.ale = self._env.ale
+        self.action_names = tuple(self._env.get_action_meanings())
+        self.lives = self.frames = self._action = 0
+
+    def reset(self, seed: int | None) -> np.ndarray:
+        self._env.reset(seed=seed)
+        if "FIRE" in self.action_names:
+            self._env.step(self.action_names.index("FIRE"))
+        for _ in range(self._env.np_random.integers(self._most_noops + 1)):
+            self.ale.act(ale_py.Action.NOOP)
+        return self._seen([self.ale.getScreenGrayscale()])
+
+    def send(self, action: int) -> None:
+        self._action = action
+
+    def receive(self) -> Outcome:
+        total, screens = 0.0, []
+        for frames_left in reversed(range(self._skip)):
+            _, reward, terminated, truncated, _ = self._env.step(self._action)
+            total += reward
+            if frames_left < 2 or terminated or truncated:
+                screens.append(self.ale.getScreenGrayscale())
+            if terminated or truncated:
+                break
+        return Outcome(self._seen(screens), total, terminated, truncated)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _seen(self, screens: list[np.ndarray]) -> np.ndarray:
+        self.lives, self.frames = self.ale.lives(), self.ale.getEpisodeFrameNumber()
+        return np.array(Image.fromarray(np.maximum.reduce(screens)).resize((SIDE, SIDE), Image.Resampling.BOX))
+
+
+class AtariLane:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        self.emulator = (PlainEmulator if options.keys() & {"mode", "difficulty"} else _VectorEmulator)(options)
+        self.action_names = self.emulator.action_names
+        self._step_limit = options.get("max_episode_steps")
+        self._steps = 0
+
+    def reset(self, seed: int | None) -> np.ndarray:
+        self._steps = 0
+        return self.emulator.reset(seed)
+
+    def send(self, action: int) -> None:
+        if not 0 <= action < len(self.action_names):  # the emulator would hang
+            raise UsageError(f"This game's actions are 0 to {len(self.action_names) - 1}, not {action}.")
+        self.emulator.send(action)
+
+    def receive(self) -> Outcome:
+        lives_before = self.emulator.lives
+        observation, reward, terminated, truncated, _ = self.emulator.receive()
+        self._steps += 1
+        truncated = truncated or self._steps == self._step_limit
+        return Outcome(observation, without_wrap(reward), terminated, truncated, self.emulator.lives < lives_before)
+
+    def close(self) -> None:
+        self.emulator.close()
 
 
 class AtariGame(gym.Env[np.ndarray, Any]):
-    """One lane as an ordinary Gymnasium env: the very frames that training sees."""
+    """One lane as an ordinary Gymnasium env: the very frames that training sees. It presses FIRE after a lost life."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._lane = AtariLane(options)
         self.observation_space = FRAME_SPACE
         self.action_space = gym.spaces.Discrete(len(self._lane.action_names))
+        self._must_serve = False
 
     def get_action_meanings(self) -> list[str]:
         return list(self._lane.action_names)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
+        self._must_serve = False
         return self._lane.reset(None if seed is None else int(seed) % 2**31), self._info()
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._lane.send(int(action))
+        self._lane.send(self._lane.action_names.index("FIRE") if self._must_serve else int(action))
         outcome = self._lane.receive()
+        self._must_serve = outcome.life_lost and "FIRE" in self._lane.action_names
         return outcome.observation, outcome.reward, outcome.terminated, outcome.truncated, self._info()
 
     def close(self) -> None:
         self._lane.close()
 
     def _info(self) -> dict[str, Any]:
-        return {"episode_frame_number": self._lane.emulated_frames}
+        return {"episode_frame_number": self._lane.emulator.frames, "lives": self._lane.emulator.lives}
+
+
+class UnwrappedScore(gym.RewardWrapper[Any, Any]):
+    """For an Atari env that plays as an ordinary one."""
+
+    def reward(self, reward: Any) -> float:
+        return without_wrap(float(reward))

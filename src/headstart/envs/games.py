@@ -4,13 +4,17 @@ import math
 from array import array
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from headstart.envs.blame import blaming
+from headstart.envs.generators import all_generators
 from headstart.envs.lanes import Lane
-from headstart.envs.task import Task, blaming
+from headstart.envs.task import Task
+from headstart.envs.workers import WorkerLane, can_start_workers
 from headstart.errors import EnvError
 from headstart.machine import never_interrupt, usable_cores
 from headstart.seeding import derive_seed
@@ -33,6 +37,7 @@ class Step(NamedTuple):
     rewards: np.ndarray
     terminal: np.ndarray  # whether the bootstrap ends here
     finished: list[Game]
+    life_lost: np.ndarray
 
 
 @dataclass
@@ -54,7 +59,7 @@ class Games:
         self.stacks = np.zeros((count, stack, *task.frames.shape), task.frames.dtype)
         self._seed = seed
         self._max_steps = max_steps
-        self._in_workers = in_workers
+        self._in_workers = in_workers and can_start_workers()
         self._steps_between_seeds = ATARI_STEPS_BETWEEN_SEEDS if task.kind == "atari" else 0
         self._journals = [_Journal() for _ in range(count)]
         self._lanes: list[Lane] = []
@@ -98,10 +103,12 @@ class Games:
             journal.score += reward
             journal.length += 1
             if terminated or truncated or journal.length >= self._max_steps:
-                by_the_rules = terminated or (truncated and self.task.kind != "atari")
+                at_frame_cap = self.task.kind == "atari" and journal.length != self.task.time_limit
+                by_the_rules = terminated or (truncated and not at_frame_cap)
                 finished.append(Game(lane, journal.score, journal.length, cut_short=not by_the_rules))
         rewards = np.array([outcome.reward for outcome in outcomes], np.float32)
-        return Step(frames, rewards, np.array([o.terminated or o.life_lost for o in outcomes]), finished)
+        terminal = np.array([outcome.terminated or outcome.life_lost for outcome in outcomes])
+        return Step(frames, rewards, terminal, finished, np.array([outcome.life_lost for outcome in outcomes]))
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -123,13 +130,24 @@ class Games:
         return np.array_equal(self.stacks, state["stacks"]) and self.state_dict()["scores"] == state["scores"]
 
     def close(self) -> None:
-        while self._lanes:
-            self._lanes.pop().close()
+        with ExitStack() as closing_all:  # even if one fails to close
+            for lane in self._lanes:
+                closing_all.callback(lane.close)
+            self._lanes = []
+
+    def _open_lanes(self) -> None:
+        if not (missing := range(len(self._lanes), self.count)):
+            return
+        self.task.check_can_make()  # here, so that a refusal is not taken for a fault in a worker
+        generators = all_generators() if self._in_workers else []
+        with blaming(self.task.env):
+            for _ in missing:
+                make_lane = self.task.make_lane
+                self._lanes.append(WorkerLane(make_lane, generators) if self._in_workers else make_lane())
 
     def _reset_from_seeds(self) -> None:
         if self.task.kind != "atari":
-            with blaming(self.task.env):
-                self._lanes += (self.task.make_lane(self._in_workers) for _ in range(len(self._lanes), self.count))
+            self._open_lanes()
             for lane in range(self.count):
                 self._reset(lane, reseed=True)
             return

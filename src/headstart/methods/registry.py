@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from headstart.envs.task import import_user_module
+from headstart.envs.modules import import_module_of
 from headstart.errors import UsageError, unknown
 
 if TYPE_CHECKING:
@@ -60,9 +60,7 @@ def find_method(name: str) -> Method:
     """`module:name` imports the module first, as an env id does."""
     for built_in in BUILT_IN:
         importlib.import_module(f"headstart.methods.{built_in}")
-    module, _, name = name.rpartition(":")
-    if module:
-        import_user_module(module)
+    name = import_module_of(name)
     if name not in _METHODS:
         raise unknown("method", name, _METHODS)
     return _METHODS[name]

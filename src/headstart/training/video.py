@@ -6,15 +6,14 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import ale_py
-import gymnasium as gym
 import numpy as np
 from PIL import Image
 
 from headstart.envs import atari
+from headstart.envs.blame import blaming
 from headstart.envs.games import Games
 from headstart.envs.lanes import Lane, LocalLane, Outcome
-from headstart.envs.task import Task, blaming
+from headstart.envs.task import Task
 from headstart.errors import RunError, UsageError, import_extra
 
 SIGNATURE = "headstart-rl/video"
@@ -44,7 +43,7 @@ class FilmedGames(Games):
 
 @contextmanager
 def filmed_lane(task: Task, file: Path, suffix: str) -> Iterator[Lane]:
-    """A lane whose first game goes into `file`. An env that cannot be filmed is refused at once."""
+    """A lane whose first game goes into `file`. An env that cannot be filmed is refused before any step."""
     import_extra("imageio_ffmpeg", "video")
     with blaming(task.env):
         camera = _AtariCamera(task) if task.kind == "atari" else _RenderingCamera(task)
@@ -54,48 +53,55 @@ def filmed_lane(task: Task, file: Path, suffix: str) -> Iterator[Lane]:
 
 class _RenderingCamera(LocalLane):
     def __init__(self, task: Task) -> None:
-        super().__init__(lambda: _rendering_env(task))
+        fix = "Pass it in your factory" if task.from_factory else "Add that mode to the env"
+        self._cannot = UsageError(
+            f"A video needs render_mode='rgb_array', which {task.name} lacks. {fix}, or leave out --video."
+        )
+        task.check_can_make()
+        try:
+            super().__init__(lambda: task.make_env(render_mode="rgb_array"))
+        except UsageError as error:
+            raise self._cannot if "render_mode" in str(error) else error from None
         self.pictures_per_second = float(self._env.metadata.get("render_fps") or USUAL_FRAMES_PER_SECOND)
+        self._has_mode = task.from_factory or "rgb_array" in self._env.metadata.get("render_modes", ())
 
     def picture(self) -> np.ndarray:
-        return np.asarray(self._env.render())
+        picture = np.asarray(self._env.render() if self._has_mode and self._env.render_mode == "rgb_array" else None)
+        if picture.ndim not in (2, 3):
+            raise self._cannot
+        return picture
 
 
 class _AtariCamera(atari.AtariLane):
-    """The emulator cannot render. A twin with the same seed and actions plays the same game, and sees it in colour."""
-
-    pictures_per_second = ATARI_FRAMES_PER_SECOND / atari.FRAMES_PER_STEP
+    """The vector env cannot render. A twin with the same seed and actions plays the same game, in colour."""
 
     def __init__(self, task: Task) -> None:
-        super().__init__(task.emulator_options())
-        self._twin = ale_py.AtariVectorEnv(
-            num_envs=1,
-            num_threads=1,
-            img_height=ATARI_SCREEN[0],
-            img_width=ATARI_SCREEN[1],
-            grayscale=False,
-            stack_num=1,
-            frameskip=atari.FRAMES_PER_STEP,
-            maxpool=True,  # some games draw each sprite on every other frame only
-            episodic_life=False,
-            use_fire_reset=True,
-            **task.emulator_options(),
-        )
+        super().__init__(options := task.emulator_options())
+        self.pictures_per_second = ATARI_FRAMES_PER_SECOND / options.get("frameskip", atari.FRAMES_PER_STEP)
+        self._twin = None
+        if not isinstance(self.emulator, atari.PlainEmulator):
+            height, width = ATARI_SCREEN
+            self._twin = atari.vector_env(options, img_height=height, img_width=width, grayscale=False)
 
     def reset(self, seed: int | None) -> np.ndarray:
-        self._screens = self._twin.reset(seed=seed)[0]
+        if self._twin:
+            self._screens = self._twin.reset(seed=seed)[0]
         return super().reset(seed)
 
     def send(self, action: int) -> None:
         super().send(action)
-        self._screens = self._twin.step(np.array([action]))[0]
+        if self._twin:
+            self._screens = self._twin.step(np.array([action]))[0]
 
     def picture(self) -> np.ndarray:
+        if isinstance(self.emulator, atari.PlainEmulator):
+            return self.emulator.ale.getScreenRGB()
         return self._screens[0, 0]
 
     def close(self) -> None:
         super().close()
-        self._twin.close()
+        if self._twin:
+            self._twin.close()
 
 
 class _FilmedLane:
@@ -120,19 +126,6 @@ class _FilmedLane:
         if self._games_begun == 1:
             self._film(self._camera.picture())
         return result
-
-
-def _rendering_env(task: Task) -> gym.Env[Any, Any]:
-    fix = "Pass it in your factory" if task.from_factory else "Add that mode to the env"
-    cannot = UsageError(f"A video needs render_mode='rgb_array', which {task.name} lacks. {fix}, or leave out --video.")
-    with closing(task.make_env()) as plain:
-        if not task.from_factory and "rgb_array" not in plain.metadata.get("render_modes", ()):
-            raise cannot
-    with closing(task.make_env(render_mode="rgb_array")) as trial:
-        trial.reset(seed=0)
-        if trial.render_mode != "rgb_array" or np.ndim(trial.render()) not in (2, 3):  # type: ignore[arg-type]
-            raise cannot
-    return task.make_env(render_mode="rgb_array")
 
 
 @contextmanager

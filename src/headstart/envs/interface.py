@@ -1,0 +1,93 @@
+"""What Headstart needs of an env, and what to do about one that lacks it."""
+
+import inspect
+import math
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+
+from headstart.errors import UsageError
+
+MOST_ACTIONS = 250_000
+
+_NEW_API = (
+    "reset(self, *, seed=None, options=None) must return (observation, info), and step(self, action) must return "
+    "(observation, reward, terminated, truncated, info)."
+)
+OLD_GYM_CLASS = (
+    "is an env of the old Gym package. Port it: `import gymnasium as gym`; " + _NEW_API + " Or run `pip install shimmy`"
+    ", and wrap it in a factory: lambda: shimmy.GymV21CompatibilityV0(env=MyEnv()), or V26 if step returns five values."
+)
+
+
+def check_is_env(env: object) -> None:
+    if any(kind.__module__ == "gym.core" for kind in type(env).__mro__):
+        raise UsageError(f"{type(env).__name__} {OLD_GYM_CLASS}")
+    if not isinstance(env, gym.Env):
+        raise UsageError(f"The env factory must return a gymnasium.Env, not {type(env).__name__}.")
+
+
+def explain_old_api(name: str, env: gym.Env[Any, Any], action: int) -> None:
+    """After a failure, ask the bare env: wrappers hide the cause behind "not enough values to unpack"."""
+    bare: Any = env.unwrapped
+    try:
+        inspect.signature(bare.reset).bind(seed=0)
+    except TypeError:
+        raise _old_api(name, "reset takes no seed") from None
+    first = bare.reset(seed=0)
+    if not is_reset_result(first):
+        raise _old_api(name, "reset returns no info")
+    if len(bare.step(action)) == 4:
+        raise _old_api(name, "step returns four values")
+
+
+def is_reset_result(result: Any) -> bool:
+    return isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)
+
+
+def action_names(name: str, env: gym.Env[Any, Any]) -> tuple[str, ...]:
+    space = env.action_space
+    if not isinstance(space, spaces.Discrete):
+        raise UsageError(
+            f"{name} has actions of {space}, and DQN picks one of a fixed list. Make them Discrete, in a factory or "
+            f"a registered id of your own, {_discretising(space)}"
+        )
+    if (count := int(space.n)) > MOST_ACTIONS:
+        raise UsageError(
+            f"{name} has {count:,} actions, and the limit is {MOST_ACTIONS:,}, as DQN learns a value for each. "
+            "Offer fewer, or split a choice over several steps."
+        )
+    meanings = env.get_wrapper_attr("get_action_meanings")() if env.has_wrapper_attr("get_action_meanings") else ()
+    return tuple(map(str, meanings if len(set(meanings)) == len(meanings) == count else range(count)))
+
+
+def first_action(env: gym.Env[Any, Any]) -> int:
+    return int(getattr(env.action_space, "start", 0))
+
+
+def time_limit(env: gym.Env[Any, Any]) -> int | None:
+    """The shortest, where one TimeLimit is wrapped around another."""
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper):
+        layers.append(layers[-1].env)
+    return min((int(limit) for each in layers if (limit := getattr(each, "_max_episode_steps", None))), default=None)
+
+
+def _old_api(name: str, sign: str) -> UsageError:
+    return UsageError(f"{name} follows the old Gym API: its {sign}. In Gymnasium, {_NEW_API}")
+
+
+def _discretising(space: gym.Space[Any]) -> str:
+    transform = "gymnasium.wrappers.TransformAction(env, lambda a: {}, gymnasium.spaces.Discrete({}))"
+    if isinstance(space, spaces.Box) and space.is_bounded() and 3**space.low.size <= MOST_ACTIONS:
+        return f"with:\n  gymnasium.wrappers.DiscretizeAction(env, bins={7 if space.low.size <= 2 else 3})"
+    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
+        is_binary = isinstance(space, spaces.MultiBinary)
+        sizes = [2] * math.prod(space.shape) if is_binary else space.nvec.ravel().tolist()  # type: ignore[union-attr]
+        action = f"numpy.array(numpy.unravel_index(a, {sizes}), '{space.dtype}')"
+        action += f".reshape{space.shape}" if len(space.shape) > 1 else ""
+        action += " + env.action_space.start" if not is_binary and space.start.any() else ""  # type: ignore[union-attr]
+        if math.prod(sizes) <= MOST_ACTIONS:
+            return f"with:\n  {transform.format(action, math.prod(sizes))}"
+    return f"with a list `choices` of the actions to offer:\n  {transform.format('choices[a]', 'len(choices)')}"

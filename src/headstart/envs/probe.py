@@ -1,0 +1,208 @@
+"""A short record of how an env behaves under fixed seeds and actions, which tells a changed task from the same one."""
+
+import base64
+import copy
+import itertools
+import statistics
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
+
+import gymnasium as gym
+import numpy as np
+from pydantic import field_validator
+
+from headstart.envs import interface
+from headstart.envs.generators import seeded_globals
+from headstart.errors import UsageError
+from headstart.storage import Frozen
+
+MOST_STEPS = 1024
+FEWEST_STEPS = 3
+MOST_SECONDS = 0.3
+SLOW_STEP_SECONDS = 0.001
+OBSERVED_STEPS = np.array([*range(32), *range(32, MOST_STEPS, 7)])
+SUMS = 8  # an observation of more numbers is kept as this many weighted sums
+
+# Another machine rounds differently, and chaotic dynamics make that grow. Errors are shares of a value's range.
+ROUNDING = 3e-5
+JUMP = 1e-2  # more than rounding grows to between two observed steps
+STEPS_BEFORE_ROUNDING_GROWS = 8
+
+_ENDINGS = ("went on", "terminated", "was truncated")
+
+
+class Trace(NamedTuple):
+    """One play of the probe."""
+
+    first_observation: Any
+    observations: np.ndarray  # [observed step, sum], before each action
+    rewards: np.ndarray
+    endings: np.ndarray  # indices of _ENDINGS
+    step_seconds: float
+
+    def unknown(self) -> Self:
+        """For an env that says that it is not deterministic."""
+        blank = {name: getattr(self, name) * np.nan for name in ("observations", "rewards", "endings")}
+        return self._replace(**blank)
+
+
+class Probe(Frozen):
+    """Packed float32 values. What varied from one play to the next is NaN, and is never compared."""
+
+    observations: str
+    rewards: str
+    endings: str
+    slow: bool  # whether a step takes long enough to repay a worker process
+
+    @field_validator("observations", "rewards", "endings")
+    @classmethod
+    def _can_be_unpacked(cls, packed: str) -> str:
+        _unpacked(packed)
+        return packed
+
+    @classmethod
+    def of(cls, traces: Sequence[Trace]) -> Self:
+        return cls(
+            observations=_packed(_steady([trace.observations for trace in traces])),
+            rewards=_packed(_steady([trace.rewards for trace in traces])),
+            endings=_packed(_steady([trace.endings for trace in traces])),
+            slow=min(trace.step_seconds for trace in traces) > SLOW_STEP_SECONDS,
+        )
+
+    def without_noise_of(self, other: "Probe") -> Self:
+        """With NaN also for what varied in the other's plays."""
+        update = {}
+        for name, width in (("observations", SUMS), ("rewards", 1), ("endings", 1)):
+            ours, theirs = (_unpacked(getattr(each, name)).reshape(-1, width) for each in (self, other))
+            update[name] = _packed(np.where(np.isnan(theirs).any(axis=0), np.nan, ours))
+        return self.model_copy(update=update)
+
+    def difference_from(self, earlier: "Probe") -> str | None:
+        """The first thing that went differently, as a clause for a message."""
+        now, then = _common(self.observations, earlier.observations, SUMS)
+        ranges = np.maximum(abs(now), abs(then)).max(axis=0, initial=0)
+        errors = (abs(now - then) / np.maximum(ranges, 0.01 * min(ranges.max(), 1) or 1)).max(axis=1)
+        end, parting = MOST_STEPS, None
+        if len(apart := np.flatnonzero(errors > ROUNDING)):
+            row, end = apart[0], OBSERVED_STEPS[apart[0]]
+            if end <= STEPS_BEFORE_ROUNDING_GROWS or errors[row] > JUMP or not errors[:row].any():
+                parting = f"what it shows after {end} steps has changed" if end else "its first observation has changed"
+            else:
+                end = OBSERVED_STEPS[row - 1]
+
+        paid, was_paid = (each[:end, 0] for each in _common(self.rewards, earlier.rewards))
+        sizes = np.maximum(abs(paid), abs(was_paid))
+        tolerance = (JUMP if errors.any() else ROUNDING) * np.maximum(sizes, np.median(sizes) if len(sizes) else 0)
+        changes = [
+            (step, f"step {step + 1} paid {was_paid[step]:.6g}, and now pays {paid[step]:.6g}")
+            for step in np.flatnonzero(abs(paid - was_paid) > tolerance)[:1]
+        ]
+        ending, was = (each[:end, 0].astype(int) % 3 for each in _common(self.endings, earlier.endings))
+        changes += [
+            (step, f"at step {step + 1} the episode {_ENDINGS[was[step]]}, and now it {_ENDINGS[ending[step]]}")
+            for step in np.flatnonzero(ending != was)[:1]
+        ]
+        what = ("rewards" if "paid" in min(changes)[1] else "endings") if changes else "observations"
+        change = min(changes)[1] if changes else parting
+        return change and f"its {what} differ: with the same seeds and actions, {change}"
+
+
+def play(name: str, env: gym.Env[Any, Any]) -> Trace:
+    """An env that fails after its first reset gives a shorter trace. The run will meet that fault, and report it."""
+    first_action, action_count = interface.first_action(env), int(env.action_space.n)  # type: ignore[attr-defined]
+    firsts: list[Any] = []
+    observed: list[np.ndarray] = []
+    steps: list[tuple[float, int, float]] = []
+    wanted = set(OBSERVED_STEPS.tolist())
+
+    def play_episodes() -> None:
+        deadline = time.perf_counter() + MOST_SECONDS
+        for seed, actions in enumerate(_episodes(action_count)):
+            if not interface.is_reset_result(result := env.reset(seed=seed)):
+                raise ValueError("reset must return (observation, info)")
+            observation = result[0]
+            firsts.extend([] if firsts else [copy.deepcopy(observation)])
+            for action in actions:
+                if len(steps) in wanted:
+                    observed.append(_sums(_numbers(env.observation_space, observation)))
+                began = time.perf_counter()
+                observation, reward, terminated, truncated, _ = env.step(first_action + action)
+                now = time.perf_counter()
+                steps.append((np.asarray(reward, float).item(), 1 if terminated else 2 * bool(truncated), now - began))
+                if len(steps) == MOST_STEPS or (len(steps) >= FEWEST_STEPS and now > deadline):
+                    return
+                if terminated or truncated:
+                    break
+
+    with seeded_globals():
+        try:
+            play_episodes()
+        except Exception as error:
+            if not steps and isinstance(error, TypeError | ValueError):
+                _raise_if_old_api(name, env, first_action)
+            if not firsts:
+                raise
+    rewards, endings, seconds = np.reshape(steps, (-1, 3)).T
+    step_seconds = statistics.median(seconds) if steps else 0.0
+    return Trace(firsts[0], np.reshape(observed, (-1, SUMS)), rewards, endings, step_seconds)
+
+
+def _raise_if_old_api(name: str, env: gym.Env[Any, Any], action: int) -> None:
+    try:
+        interface.explain_old_api(name, env, action)
+    except UsageError:
+        raise
+    except Exception:  # some other fault, which the first error describes
+        return
+
+
+def _episodes(action_count: int) -> Iterator[list[int]]:
+    """Random actions, then each action held, then actions held for a while: those reach rewards that are far away."""
+    rng = np.random.RandomState(0)  # unlike Generator's, its stream is the same in every NumPy
+    yield rng.randint(action_count, size=512).tolist()
+    for action in range(min(action_count, 6)):
+        yield [action] * 64
+    for held in itertools.cycle((4, 1)):
+        yield rng.randint(action_count, size=256 // held).repeat(held).tolist()
+
+
+def _numbers(space: gym.Space[Any], observation: Any) -> np.ndarray:
+    if isinstance(space, gym.spaces.Dict):
+        return np.concatenate([_numbers(space[key], observation[key]) for key in sorted(space.keys(), key=str)])
+    if isinstance(space, gym.spaces.Tuple):
+        return np.concatenate([_numbers(*pair) for pair in zip(space, observation, strict=True)])
+    return np.array(observation, float).ravel()
+
+
+def _sums(numbers: np.ndarray) -> np.ndarray:
+    rows = np.concatenate([numbers, np.zeros(-len(numbers) % SUMS)]).reshape(-1, SUMS)
+    with np.errstate(all="ignore"):
+        return (np.cos(np.arange(len(rows)) ** 1.5)[:, None] * rows).sum(axis=0)
+
+
+def _steady(plays: Sequence[np.ndarray]) -> np.ndarray:
+    """A column that varies anywhere is dropped whole: where the plays agree, it may be by chance."""
+    common = np.stack([each[: min(map(len, plays))] for each in plays])
+    return np.where((common == common[0]).all(axis=(0, 1)), common[0], np.nan)
+
+
+def _common(first: str, second: str, width: int = 1) -> np.ndarray:
+    """The steps that both records have, with 0 for what either does not know."""
+    records = [_unpacked(each).reshape(-1, width) for each in (first, second)]
+    both = np.stack([each[: min(map(len, records))] for each in records]).astype(float)
+    return np.where(np.isfinite(both).all(axis=0), both, 0)
+
+
+def _packed(values: np.ndarray) -> str:
+    with np.errstate(over="ignore"):
+        return base64.b64encode(zlib.compress(values.astype("<f4").tobytes())).decode()
+
+
+def _unpacked(packed: str) -> np.ndarray:
+    with suppress(zlib.error):
+        most_bytes = 4 * SUMS * len(OBSERVED_STEPS)
+        return np.frombuffer(zlib.decompressobj().decompress(base64.b64decode(packed), most_bytes), "<f4")
+    raise ValueError("the task's probe is damaged")
