@@ -7,6 +7,8 @@ import json
 import pickle
 import subprocess
 import sys
+import time
+import tracemalloc
 import zipfile
 from functools import partial
 
@@ -21,6 +23,7 @@ from typer.testing import CliRunner
 import headstart
 from headstart import UsageError
 from headstart.cli.commands import app
+from headstart.networks.network import Network
 
 sb3 = pytest.importorskip("stable_baselines3")
 from stable_baselines3.common.atari_wrappers import WarpFrame  # noqa: E402
@@ -58,10 +61,12 @@ def made(env):
     return gym.make(env) if isinstance(env, str) else env()
 
 
-def saved(folder, env="CartPole-v1", policy="MlpPolicy", stack=1, wrap=lambda vec: vec, **options):
+def saved(folder, env="CartPole-v1", policy="MlpPolicy", stack=1, wrap=lambda vec: vec, steps=0, **options):
     vec = DummyVecEnv([lambda: made(env)])
     vec = wrap(VecFrameStack(vec, stack) if stack > 1 else vec)
     model = sb3.DQN(policy, vec, buffer_size=2, seed=0, device="cpu", policy_kwargs=options)
+    if steps:
+        model.learn(steps)
     with torch.no_grad():  # far from the target net, and large enough for a wrong input to show
         for parameter in model.q_net.parameters():
             parameter *= 2
@@ -144,8 +149,8 @@ def test_an_import_is_a_source_like_any_other(tmp_path, env, policy, options):
     np.testing.assert_allclose(headstart.load(unchanged).q_values(observation), expected, atol=1e-5)
 
 
-def normalising_cart_pole():
-    return gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
+def normalising(env="CartPole-v1"):
+    return gym.wrappers.NormalizeObservation(gym.make(env))
 
 
 dictionary = partial(Noise, spaces.Dict({"a": spaces.Box(0, 1, (2,))}))
@@ -159,7 +164,12 @@ REFUSED = {
     "2 actions.*has 3": ("MountainCar-v0", {}),
     r"Discrete\(\[16\]\).*Discrete\(64\)": ("FrozenLake8x8-v1", {"env": "FrozenLake-v1"}),
     "Dict space": (dictionary, {"env": dictionary, "policy": "MultiInputPolicy"}),
-    "unbounded.*rescaled": ("CartPole-v1", {"env": normalising_cart_pole}),
+    "unbounded.*rescaled": ("CartPole-v1", {"env": normalising}),
+    "last ones are outside.*rescaled": ("Acrobot-v1", {"env": partial(normalising, "Acrobot-v1"), "steps": 30}),
+    "last observation is outside.*VecNormalize": (
+        "MountainCar-v0",
+        {"env": "MountainCar-v0", "wrap": VecNormalize, "stack": 2, "steps": 30},
+    ),
     "float32.*uint8.*VecNormalize": (MAZE, {"env": MAZE, "wrap": VecNormalize}),
 }
 
@@ -181,11 +191,51 @@ def test_other_algorithms_and_other_files_are_refused(tmp_path):
             headstart.import_sb3(tmp_path / name, "CartPole-v1", tmp_path / "out")
 
 
-def test_saved_vec_normalize_statistics_are_noticed(tmp_path):
-    model, file = saved(tmp_path, wrap=VecNormalize)
+@pytest.mark.parametrize("steps", [0, 10])
+def test_saved_vec_normalize_statistics_are_noticed(tmp_path, steps):
+    model, file = saved(tmp_path, wrap=VecNormalize, steps=steps)
     model.get_env().save(tmp_path / "vec_normalize.pkl")
-    with pytest.raises(UsageError, match="VecNormalize"):
+    with pytest.raises(UsageError, match=r"vec_normalize\.pkl suggests"):
         headstart.import_sb3(file, "CartPole-v1", tmp_path / "out")
+
+
+def assert_imports_whole(model, file, env):
+    agent = headstart.load(headstart.import_sb3(file, env, file.parent / "out"))
+    observation = made(env).reset(seed=0)[0]
+    np.testing.assert_allclose(agent.q_values(observation), their_q_values(model, observation), atol=1e-4)
+
+
+def test_a_model_whose_rewards_alone_were_normalised_imports(tmp_path):
+    model, file = saved(tmp_path, wrap=partial(VecNormalize, norm_obs=False), steps=10)
+    model.get_env().save(tmp_path / "vec_normalize.pkl")
+    assert_imports_whole(model, file, "CartPole-v1")
+
+
+def unbounded(env):
+    env = gym.make(env)
+    return gym.wrappers.TransformObservation(env, np.copy, spaces.Box(-np.inf, np.inf, env.observation_space.shape))
+
+
+@pytest.mark.parametrize("steps", [0, 10])
+def test_a_model_of_the_old_gyms_unbounded_space_imports(tmp_path, caplog, steps):
+    """As RL Zoo's LunarLander is saved."""
+    model, file = saved(tmp_path, partial(unbounded, "Acrobot-v1"), steps=steps)
+    fields = json.loads(member(file, "data"))
+    space = fields["observation_space"]
+    space |= {":type:": "<class 'gym.spaces.box.Box'>", "shape": space.pop("_shape")}
+    with_member(file, "data", json.dumps(fields))
+    assert_imports_whole(model, file, "Acrobot-v1")
+    assert not caplog.messages
+
+
+def test_an_env_that_has_gained_bounds_takes_a_model_that_kept_within_them(tmp_path):
+    assert_imports_whole(*saved(tmp_path, partial(unbounded, "MountainCar-v0"), steps=10), "MountainCar-v0")
+
+
+def test_a_stack_that_is_padded_with_zeros_is_not_outside_the_bounds(tmp_path):
+    env = partial(Noise, spaces.Box(np.float32([1, 50]), np.float32([2, 60])))
+    _, file = saved(tmp_path, lambda: gym.wrappers.TimeLimit(env(), 5), stack=3, steps=5)
+    assert headstart.import_sb3(file, env, tmp_path / "out").frame_stack == 3
 
 
 class MakesAFile:
@@ -196,12 +246,89 @@ class MakesAFile:
         return open, (str(self.path), "w")
 
 
-def with_member(file, name, content):
+def member(file, name):
+    with zipfile.ZipFile(file) as archive:
+        return archive.read(name)
+
+
+def with_member(file, name, content, compression=zipfile.ZIP_DEFLATED, declared_size=None):
     with zipfile.ZipFile(file) as archive:
         members = {each: archive.read(each) for each in archive.namelist()} | {name: content}
-    with zipfile.ZipFile(file, "w") as archive:
+    if isinstance(file, io.BytesIO):
+        file.seek(file.truncate(0))
+    with zipfile.ZipFile(file, "w", compression, compresslevel=1) as archive:
         for each, data in members.items():
             archive.writestr(each, data)
+        if declared_size:
+            archive.getinfo(name).file_size = declared_size
+
+
+def with_inner_member(file, name, content, **options):
+    inner = io.BytesIO(member(file, "policy.pth"))
+    with_member(inner, f"archive/{name}", content, **options)
+    with_member(file, "policy.pth", inner.getvalue())
+
+
+def with_weights(file, weights):
+    torch.save({f"q_net.q_net.{name}": weight for name, weight in weights.items()}, content := io.BytesIO())
+    with_member(file, "policy.pth", content.getvalue())
+
+
+def with_widths(file, *shapes):
+    weights = {f"{2 * index}.weight": torch.zeros(shape) for index, shape in enumerate(shapes)}
+    with_weights(file, weights | {name.replace("weight", "bias"): torch.zeros(len(w)) for name, w in weights.items()})
+
+
+def with_many_members(file):
+    with zipfile.ZipFile(inner := io.BytesIO(), "w") as archive:
+        for number in range(10_001):
+            archive.writestr(str(number), b"")
+    with_member(file, "policy.pth", inner.getvalue())
+
+
+ZEROS = 50_000_000
+# A tuple of two of the same tuple, sixty deep, as a dictionary's key.
+NESTED_KEY = b"}N" + b"q\x00h\x00\x86" * 60 + b"Ns."
+HUGE = {
+    "weights": (lambda file: with_member(file, "policy.pth", b"", declared_size=3 * 10**9), "limit of 1,000 MB"),
+    "fields": (lambda file: with_member(file, "data", b"", declared_size=3 * 10**9), "limit of 64 MB"),
+    "lying header": (lambda file: with_member(file, "policy.pth", bytes(ZEROS), declared_size=9), "CRC"),
+    "bzip2": (lambda file: with_member(file, "data", bytes(99), zipfile.ZIP_BZIP2), "neither stored nor deflated"),
+    "nested": (lambda file: with_inner_member(file, "data/0", b"", declared_size=3 * 10**9), "limit of 500 MB"),
+    "nested lie": (lambda file: with_inner_member(file, "data/0", bytes(ZEROS), declared_size=1024), "CRC"),
+    "index": (lambda file: with_inner_member(file, "data.pkl", b"N" * 2_000_000), "limit of 1 MB"),
+    "nested key": (lambda file: with_inner_member(file, "data.pkl", NESTED_KEY), "not text"),
+    "members": (with_many_members, "more than 10,000 members"),
+    "strides": (lambda file: with_weights(file, {"0.weight": torch.ones(1).expand(2**31, 2**31)}), "limit of 500 MB"),
+    "one storage": (lambda file: with_weights(file, dict(enumerate(torch.zeros(999, 999)))), "limit of 500 MB"),
+    "widths": (lambda file: with_widths(file, (9_000, 4), (9_000, 1), (2, 1)), r"shape \(9000, 1\)"),
+    "too wide": (lambda file: with_widths(file, (200_000, 4), (200_000, 1), (2, 1)), "beyond what an agent can have"),
+}
+
+
+@pytest.mark.parametrize("case", HUGE)
+def test_a_zip_that_would_take_gigabytes_is_refused_before_it_does(tmp_path, monkeypatch, case):
+    monkeypatch.delattr(Network, "from_specs")  # tracemalloc does not see what torch allocates
+    _, file = saved(tmp_path)
+    inflate, cause = HUGE[case]
+    inflate(file)
+    start = time.process_time()
+    tracemalloc.start()
+    try:
+        with pytest.raises(UsageError, match=cause):
+            headstart.import_sb3(file, "CartPole-v1", tmp_path / "out")
+        assert tracemalloc.get_traced_memory()[1] < ZEROS / 2
+    finally:
+        tracemalloc.stop()
+    assert time.process_time() - start < 5
+
+
+def test_weights_that_do_not_fit_in_memory_are_refused(tmp_path, monkeypatch):
+    _, file = saved(tmp_path)
+    with_member(file, "policy.pth", b"", declared_size=900_000_000)
+    monkeypatch.setattr("headstart.storage.usable_memory", lambda: 10**9)
+    with pytest.raises(UsageError, match=r"needs 2\.7 GB of memory"):
+        headstart.import_sb3(file, "CartPole-v1", tmp_path / "out")
 
 
 def test_code_in_the_weights_is_refused_and_never_run(tmp_path):
@@ -217,10 +344,9 @@ def test_code_in_the_weights_is_refused_and_never_run(tmp_path):
 
 
 def test_code_in_the_metadata_is_never_run(tmp_path):
-    _, file = saved(tmp_path)
+    _, file = saved(tmp_path, steps=5)
     marker = tmp_path / "marker"
-    with zipfile.ZipFile(file) as archive:
-        fields = json.loads(archive.read("data"))
+    fields = json.loads(member(file, "data"))
     for field in fields.values():
         if isinstance(field, dict) and ":serialized:" in field:
             field[":serialized:"] = base64.b64encode(pickle.dumps(MakesAFile(marker))).decode()

@@ -112,7 +112,7 @@ def test_a_huge_file_is_refused_unread(tmp_path, read):
     path = huge_arrays(tmp_path / "agent.safetensors", 3_000_000_000)
     tracemalloc.start()
     try:
-        with pytest.raises(UsageError, match=r"agent.safetensors is larger than the limit of (64|2,000) MB"):
+        with pytest.raises(UsageError, match=r"agent.safetensors: it is larger than the limit of (64|2,000) MB"):
             read(path)
         assert tracemalloc.get_traced_memory()[1] < 200e6
     finally:

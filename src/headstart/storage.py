@@ -95,7 +95,7 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], Document]
         _check_arrays_fit(path, kind)
     with reading(path), safetensors.safe_open(path, "numpy") as file:
         text = (file.metadata() or {}).get("headstart", "{}")
-        check_size(f"The description in {path}", len(text), MOST_TEXT_BYTES)
+        check_size(f"the description in {path}", len(text), MOST_TEXT_BYTES)
         document, version = _unstamped(path, kind, json.loads(text))
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         if document.pop("sha256") != digest(json.dumps(document), arrays):
@@ -130,7 +130,7 @@ def reading(path: Path, *also: type[Exception]) -> Iterator[None]:
 
 def check_size(what: str, size: int, limit: int) -> None:
     if size > limit:
-        raise UsageError(f"{what} is larger than the limit of {limit / 1e6:,.0f} MB. Check that it is the right file.")
+        raise UsageError(f"Cannot read {what}: it is larger than the limit of {limit / 1e6:,.0f} MB.")
 
 
 def check_memory(what: str, needed: int) -> None:

@@ -1,6 +1,5 @@
-"""What a Stable-Baselines3 zip says in tensors and in plain JSON. Its pickled fields are never decoded."""
+"""What a Stable-Baselines3 zip says in tensors and in plain JSON. Nothing in it is unpickled."""
 
-import io
 import json
 import zlib
 from pathlib import Path
@@ -10,7 +9,9 @@ from zipfile import BadZipFile, ZipFile
 from torch import Tensor
 
 from headstart.errors import UsageError
+from headstart.networks.sb3.members import inner_zip, read_member
 from headstart.networks.sb3.tensors import read_tensors
+from headstart.storage import MOST_TEXT_BYTES
 
 _DQN_POLICIES = "stable_baselines3.dqn.policies"
 _ONLINE = "q_net."
@@ -18,44 +19,34 @@ _DAMAGE = (BadZipFile, zlib.error, EOFError, ValueError, LookupError, TypeError,
 
 
 class Model(NamedTuple):
-    name: str
+    path: Path
     fields: dict[str, Any]  # beside each pickled field, the zip has its attributes as text
     options: dict[str, Any]  # `policy_kwargs`
     space: dict[str, Any]  # of the observations, after every wrapper
     weights: dict[str, Tensor]  # of the online network
 
     def refusal(self, reason: str) -> UsageError:
-        return UsageError(f"Cannot import {self.name}: {reason}")
+        return UsageError(f"Cannot import {self.path}: {reason}")
 
 
 def read_model(path: Path) -> Model:
     try:
         with ZipFile(path) as archive:
-            fields = json.loads(archive.read("data"))
-            tensors = read_tensors(ZipFile(io.BytesIO(archive.read("policy.pth"))))
-        weights = {name.removeprefix(_ONLINE): each for name, each in tensors.items() if name.startswith(_ONLINE)}
+            fields = json.loads(read_member(archive, "data", MOST_TEXT_BYTES))
+            weights = read_tensors(inner_zip(archive, "policy.pth"), _ONLINE)
         options, space = dict(fields.get("policy_kwargs") or {}), dict(fields["observation_space"])
         module = fields["policy_class"]["__module__"]
+    except UsageError:
+        raise
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Give the zip that DQN.save wrote.") from error
     except _DAMAGE as error:
         raise UsageError(
             f"{path} is damaged, or is not a zip that Stable-Baselines3's save wrote ({error})."
         ) from error
-    model = Model(str(path), fields, options, space, weights)
+    model = Model(path, fields, options, space, weights)
     if module != _DQN_POLICIES:
         raise model.refusal(f"its policy comes from {module}. Only DQN's own MlpPolicy and CnnPolicy can be imported.")
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise model.refusal("some of its weights are NaN or infinite. Import an earlier checkpoint.")
-    _check_no_vec_normalize(model, path)
     return model
-
-
-def _check_no_vec_normalize(model: Model, path: Path) -> None:
-    """The zip does not record that wrapper. Its statistics are saved beside the model, or by RL Zoo in a subfolder."""
-    for file in (*path.parent.glob("*.pkl"), *path.parent.glob("*/vecnormalize.pkl")):
-        if "vecnorm" in file.name.lower().replace("_", ""):
-            raise model.refusal(
-                f"{file} suggests that it was trained under VecNormalize, whose statistics are a pickle and so are "
-                "never read. If its observations were not normalised, copy the zip to another folder and import that."
-            )

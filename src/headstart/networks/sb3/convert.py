@@ -1,6 +1,7 @@
 """A model's layers as a column."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import torch
@@ -8,6 +9,7 @@ from gymnasium import Space
 from torch import Tensor
 
 from headstart.envs.task import Task
+from headstart.errors import UsageError
 from headstart.networks.network import Network
 from headstart.networks.sb3.archive import Model
 from headstart.networks.sb3.inputs import Reading, find_reading
@@ -23,15 +25,19 @@ def convert(model: Model, task: Task, space: Space[Any]) -> Network:
     """A network with the model's Q-values. `space` is that of one frame, as the env gives it."""
     reading = find_reading(model, task, space)
     layers = _layer_names(model)
-    spec = _spec(model, layers, task.model_copy(update={"frames": reading.frames}), reading)
-    network = Network.from_specs([spec])
+    try:
+        spec = _spec(model, layers, task.model_copy(update={"frames": reading.frames}), reading)
+    except UsageError:
+        raise
+    except ValueError as error:
+        raise model.refusal(f"its layers are beyond what an agent can have: {error}") from error
     input_shapes = (spec.input_shape, *spec.output_shapes().values())
+    _check_shapes(model, layers, spec, input_shapes)
+    network = Network.from_specs([spec])
     weights: dict[str, Tensor] = {}
     for theirs, ours, shape in zip(layers, spec.layer_names, input_shapes, strict=True):
         weight, bias = model.weights[f"{theirs}.weight"], model.weights[f"{theirs}.bias"]
         expected = network.top.get_parameter(f"layers.{ours}.weight").shape
-        if weight.shape != (*expected[:1], *expected[1:][-1:], *expected[1:-1]) or bias.shape != expected[:1]:
-            raise model.refusal(f"its {theirs} has shape {tuple(weight.shape)}, which does not fit its observations.")
         if theirs == layers[0]:
             weight, bias = _first_layer(weight, bias, reading)
         else:
@@ -39,6 +45,16 @@ def convert(model: Model, task: Task, space: Space[Any]) -> Network:
         weights |= {f"{ours}.weight": weight.reshape(expected), f"{ours}.bias": bias}
     network.top.layers.load_state_dict(weights)
     return network
+
+
+def _check_shapes(model: Model, layers: list[str], spec: ColumnSpec, input_shapes: Sequence[tuple[int, ...]]) -> None:
+    """Before the network is made: widths alone may ask for far more weights than the file holds."""
+    for name, layer, shape in zip(layers, (*spec.layers, None), input_shapes, strict=True):
+        width = layer.width if layer else len(spec.actions)
+        inputs = (shape[-1], layer.kernel, layer.kernel) if layer and layer.kind == "conv" else (math.prod(shape),)
+        weight, bias = model.weights[f"{name}.weight"], model.weights[f"{name}.bias"]
+        if (weight.shape, bias.shape) != ((width, *inputs), (width,)):
+            raise model.refusal(f"its {name} has shape {tuple(weight.shape)}, which does not fit its observations.")
 
 
 def _first_layer(weight: Tensor, bias: Tensor, reading: Reading) -> tuple[Tensor, Tensor]:

@@ -14,10 +14,10 @@ from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.networks.inputs import PIXEL_RANGE
 from headstart.networks.sb3.archive import Model
+from headstart.networks.sb3.rescaling import WRAPPER_ADVICE, check_not_rescaled
 from headstart.settings.schema import Scaling
 
 DEEPEST_STACK = 64
-_WRAPPER_ADVICE = "If it was trained behind wrappers, give an env that has them: a registered id, or a factory."
 
 
 class Reading(NamedTuple):
@@ -42,9 +42,9 @@ def find_reading(model: Model, task: Task, space: Space[Any]) -> Reading:
     if places is None:
         raise model.refusal(
             f"it reads observations of shape {shape}, which no stack of those of {task.name} ({frames}) gives. "
-            + _WRAPPER_ADVICE
+            + WRAPPER_ADVICE
         )
-    _check_not_rescaled(model, task, space)
+    check_not_rescaled(model, task, space, places)
     divisor = PIXEL_RANGE if has_pixels and len(shape) == 3 and model.options.get("normalize_images", True) else 1
     low, high = frames.bounds or (0, 1)
     return Reading(frames, stack, "unit" if frames.bounds else "none", places, (high - low) / divisor, low / divisor)
@@ -107,16 +107,3 @@ def _orders(frames: list[np.ndarray], has_pixels: bool) -> Iterator[np.ndarray]:
             yield stacked.transpose(2, 0, 1)  # VecTransposeImage, which Stable-Baselines3 adds by itself
         yield stacked
     yield np.ravel(frames)  # FlattenObservation
-
-
-def _check_not_rescaled(model: Model, task: Task, space: Space[Any]) -> None:
-    """A wrapper that normalises observations turns bytes into floats, or removes the bounds."""
-    if not isinstance(space, spaces.Box):
-        return
-    bounded = model.space.get("bounded_below", "True")
-    lost_bounds = space.bounded_below.any() and not re.search(r"True|\.\.\.", str(bounded))
-    if lost_bounds or (space.dtype == np.uint8 and model.space.get("dtype", "uint8") != "uint8"):
-        raise model.refusal(
-            f"it reads {'unbounded ' * bool(lost_bounds)}{model.space.get('dtype')} and {task.name} gives bounded "
-            f"{space.dtype}, so something like VecNormalize rescaled its observations. {_WRAPPER_ADVICE}"
-        )

@@ -4,6 +4,7 @@ The file is a zip of raw storages and a pickle that says how to view them. The p
 a name or a call among them becomes a record. Nothing is imported or called.
 """
 
+import math
 import pickletools
 from typing import Any, NamedTuple
 from zipfile import ZipFile
@@ -11,6 +12,9 @@ from zipfile import ZipFile
 import torch
 from torch import Tensor
 
+from headstart.networks.sb3.members import MOST_WEIGHT_BYTES, check_fits, read_member
+
+MOST_INDEX_BYTES = 1_000_000
 _DICTIONARY = "collections OrderedDict"
 _TENSOR = "torch._utils _rebuild_tensor_v2"
 _STORAGES = {"torch FloatStorage": torch.float32, "torch DoubleStorage": torch.float64, "torch LongStorage": torch.long}
@@ -25,18 +29,36 @@ class _View(NamedTuple):
     strides: tuple[int, ...]
 
 
-def read_tensors(archive: ZipFile) -> dict[str, Tensor]:
-    """Raises ValueError if the pickle describes anything but a dictionary of tensors."""
+def read_tensors(archive: ZipFile, prefix: str) -> dict[str, Tensor]:
+    """Those whose names have `prefix`, without it. Raises ValueError if the pickle describes anything but tensors."""
     (index,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+    described = _described_by(read_member(archive, index, MOST_INDEX_BYTES))
+    views = {name.removeprefix(prefix): view for name, view in described.items() if name.startswith(prefix)}
+    files = {name: f"{index.removesuffix('.pkl')}/{_text(view.storage[2])}" for name, view in views.items()}
+    # Views may share a storage, or repeat its numbers, so each is counted in full.
+    sizes = (max(archive.getinfo(files[name]).file_size, 4 * _count(view)) for name, view in views.items())
+    check_fits(f"the network in {archive.filename}", sum(sizes), MOST_WEIGHT_BYTES // 2)
     tensors = {}
-    for name, view in _described_by(archive.read(index)).items():
-        _, kind, file, *_ = view.storage
-        content = bytearray(archive.read(f"{index.removesuffix('.pkl')}/{file}"))
-        storage = torch.frombuffer(content, dtype=_STORAGES[kind])
-        if torch.Size(view.shape).numel() > len(storage):
+    for name, view in views.items():
+        content = bytearray(read_member(archive, files[name], MOST_WEIGHT_BYTES))
+        storage = torch.frombuffer(content, dtype=_STORAGES[_text(view.storage[1])])
+        if _count(view) > len(storage):
             raise ValueError(f"{name} is larger than its storage")
-        tensors[str(name)] = storage.as_strided(view.shape, view.strides, view.offset).float()
+        tensors[name] = storage.as_strided(view.shape, view.strides, view.offset).float()
     return tensors
+
+
+def _count(view: _View) -> int:
+    if len(view.shape) > 4 or not all(isinstance(side, int) and side > 0 for side in view.shape):
+        raise ValueError("a tensor has a shape that no layer has")
+    return math.prod(view.shape)
+
+
+def _text(value: Any) -> str:
+    """A few opcodes can nest tuples so that hashing or printing them would never end."""
+    if not isinstance(value, str):
+        raise ValueError("a name among its weights is not text")
+    return value
 
 
 def _described_by(pickle: bytes) -> dict[str, _View]:
@@ -67,7 +89,7 @@ def _described_by(pickle: bytes) -> dict[str, _View]:
                 stack.append(take(len(stack) - marks.pop() if opcode.name == "TUPLE" else int(opcode.name[-1])))
             case "SETITEM" | "SETITEMS":
                 items = take(2 if opcode.name == "SETITEM" else len(stack) - marks.pop())
-                stack[-1].update(zip(items[::2], items[1::2], strict=True))
+                stack[-1].update(zip(map(_text, items[::2]), items[1::2], strict=True))
             case "REDUCE":
                 function, arguments = take(2)
                 stack.append(_View(*arguments[:4]) if function == _TENSOR else {})
