@@ -1,13 +1,17 @@
 """From a study file to its graph of runs. Nothing is trained here."""
 
 import re
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
+import headstart
 from headstart.api.studies import bundled_studies, copy_study, study
 from headstart.errors import UsageError
 from headstart.settings import presets
-from headstart.studies import local
+from headstart.studies import drafts, local
 from headstart.studies.catalogue import find_study
 from headstart.studies.manifest import write_manifest
 from headstart.studies.plan import make_plan
@@ -133,9 +137,51 @@ def test_more_steps_extend_the_targets_but_replace_a_scaled_down_trial(plan):
     trial = begin(plan(text, steps=500))
     full = begin(plan(text))
     assert not trial.jobs.keys() & full.jobs.keys()
-    for longer in plan(text.replace("5000", "8000")), begin(plan(text, steps=8000)), plan(text):
+    for longer in plan(text.replace("5000", "8000")), begin(plan(text, steps=8000)):
         assert longer.jobs.keys() == full.jobs.keys()
         assert {run.role: run.steps for run in runs(longer)} == {"target": 8000, "expert": 5000}
+
+
+@pytest.mark.parametrize(
+    ("in_file", "steps", "seeds"),
+    [("6e6", None, 1), (50, None, 1), (5000, 6_000_000, 1), (5000, 50, 1), (5000, None, 9)],
+)
+def test_after_a_typo_the_first_command_plans_the_first_runs(plan, in_file, steps, seeds):
+    text = CARTPOLE + "steps = {}"
+    first = begin(plan(text.format(5000)))
+    assert begin(plan(text.format(in_file), seeds, steps)).manifest.runs != first.manifest.runs
+    assert plan(text.format(5000)).manifest.runs == first.manifest.runs
+    assert plan(text.format(8000)).jobs.keys() == first.jobs.keys()
+
+
+def test_a_variant_that_changes_nothing_is_still_listed(tmp_path):
+    (tmp_path / "study.toml").write_text(CARTPOLE + 'variants.twin.method = "dqn"')
+    result = study(tmp_path / "study.toml", tmp_path / "out", seeds=1, dry_run=True)
+    assert [run["labels"] for run in result.runs] == [["dqn", "twin"]]
+    assert "dqn = twin" in result.text
+
+
+def test_a_float_with_three_zeros_is_fine_where_it_is_no_count(plan):
+    made = plan(CARTPOLE + "steps = 2.5e5\nthreshold = 475.000\nsettings = {gamma = 1.000, huber_delta = 100.000}")
+    assert (runs(made)[0].steps, runs(made)[0].threshold, given(made)["huber_delta"]) == (250_000, 475, 100)
+
+
+def chain_of(count, method):
+    tasks = ", ".join(f'{{env = "CartPole-v1", env_args = {{max_episode_steps = {10 + n}}}}}' for n in range(count))
+    return f'chain = [{tasks}]\nmethods = ["{method}"]\n'
+
+
+def test_too_long_a_progressive_chain_is_refused_before_any_run_is_built(plan, monkeypatch):
+    monkeypatch.delattr(drafts, "rehearse")
+    with pytest.raises(UsageError, match="100 columns, and the limit is 32"):
+        plan(chain_of(100, "progressive"))
+
+
+def test_a_plan_holds_no_weights(plan):
+    made = plan(chain_of(3, "progressive") + 'settings.encoder = "dense:512,dense:512"')
+    network = made._design.entries[-1].draft.agent.network
+    assert network.parameter_count > 3 * 512**2
+    assert sum(parameter.untyped_storage().nbytes() for parameter in network.parameters()) < 1000
 
 
 def test_a_nested_chain_ends_with_a_student_of_all_its_tasks(plan):
@@ -165,6 +211,14 @@ def test_a_nested_chain_ends_with_a_student_of_all_its_tasks(plan):
         (CARTPOLE + "seeds = 1e9", "from 1 to 1,000"),
         (CARTPOLE + "seeds = [1, 1]", "listed twice"),
         (CARTPOLE + "steps = 1,000", "line 2"),
+        (CARTPOLE + "steps = 250.000", "steps: 250.000 could be 250 or 250000"),
+        (CARTPOLE + "variants.dqn.settings.max_episodes = 1.000", "could be 1 or 1000"),
+        (CARTPOLE + 'sources = [{env = "Acrobot-v1", steps = 20.000}]', "could be 20 or 20000"),
+        (CARTPOLE + "threshold = nan", "threshold: it should be a finite number"),
+        (CARTPOLE + "sources = 3", "sources (entry 1): it should be text in quotes"),
+        (CARTPOLE + 'sources = [["CartPole-v1"]]', "sources (entry 1): it should be text in quotes"),
+        (CARTPOLE + 'methods = ["finetune"]\nsources = ["json:loads"]', "'json:loads' is no agent's folder"),
+        (CARTPOLE + "sources = " + "[" * 5000, "hundreds deep"),
         (CARTPOLE + "[variants.mine]", "'mine' needs a method"),
         (CARTPOLE + 'variants.x = {method = "dqn", settings = {gamma = 2}}', "x on CartPole-v1: Bad setting gamma=2"),
         (CARTPOLE + 'variants.x = {method = "dqn", setings = {}}', "variants.x: Unknown key 'setings'"),
@@ -288,3 +342,35 @@ def test_a_threshold_reaches_the_manifest_and_changes_no_run(plan):
         ("Acrobot-v1", 0),
     }
     assert with_thresholds.jobs.keys() == plain.jobs.keys()
+
+
+@pytest.mark.parametrize("method", ["finetune", "progressive", "kickstart", "nested"])
+def test_a_strangers_agent_imports_no_module(tmp_path, monkeypatch, method):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("strangers.py").write_text("open('imported', 'w').close()")
+    agent = headstart.load(headstart.train("CartPole-v1", "source", steps=20, eval_episodes=0))
+    task = agent.task.model_copy(update={"env": "strangers:CartPole-v1"})
+    agent.network.top.spec = agent.network.top.spec.model_copy(update={"tasks": (task,)})
+    agent.save(Path("theirs.safetensors"))
+    Path("study.toml").write_text(f'{CARTPOLE}methods = ["{method}"]\nsources = ["theirs.safetensors"]')
+    if method == "nested":  # only a student has to play its teacher's env
+        with pytest.raises(UsageError, match="HEADSTART_IMPORT=strangers"):
+            study("study.toml", "out", dry_run=True)
+    else:
+        assert len(study("study.toml", "out", dry_run=True).runs) == 10
+    assert not Path("imported").exists()
+
+
+def test_folders_have_the_names_that_version_1_gave_them(tmp_path):
+    shutil.copy(Path(__file__).parent / "fixtures/v1/run/agent.safetensors", tmp_path)
+    (tmp_path / "study.toml").write_text("""methods = ["nested", "practice"]
+        target = {env = "CartPole-v1", env_args = {max_episode_steps = 50}}
+        sources = ["CartPole-v1"]
+        settings = {batch_size = 16, huber_delta = 100.000}
+        variants.finetune.sources = ["agent.safetensors"]""")
+    runs = study(tmp_path / "study.toml", tmp_path / "out", seeds=1, dry_run=True).runs
+    assert (
+        " ".join(run["folder"][-10:] for run in runs)
+        == "92cab101cd bb0371180d f04f806cde 9c48894d19 de17d72c8d 0f5cc011e6 45d2621385"
+    )

@@ -6,15 +6,21 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import gymnasium as gym
 import psutil
 import pytest
 
 import headstart
 from headstart.api.studies import study
 from headstart.errors import UsageError
+from headstart.settings import presets
+from headstart.studies.job import do
 from headstart.studies.manifest import read_manifest
+from headstart.studies.plan import make_plan
+from headstart.studies.study_file import read_study
 from headstart.training.folder import read_config, read_summary
 
 TINY = {
@@ -92,7 +98,7 @@ def test_a_study_equals_its_runs_done_alone_and_redoes_nothing(tmp_path):
     assert result.report.page.exists()
     assert seen[-1].done == seen[-1].total
     runs = {run.label: run for run in read_manifest(out).runs}
-    assert runs["kickstart"].supplied == (str(teacher.out),)
+    assert runs["kickstart"].supplied == (str(Path("..", "teacher")),)
     first = digests(out)
     for method in ("dqn", "iterative-practice"):
         alone = headstart.train("CartPole-v1", tmp_path / method, method=method, steps=200, settings=TINY)
@@ -114,6 +120,102 @@ def test_a_seed_added_after_an_extension_is_like_the_others(tmp_path):
     assert [(read_summary(each).steps, read_config(each).settings["schedule_steps"]) for each in folders] == [
         (300, 200)
     ] * 2
+
+
+def stop_a_run_past(out, steps):
+    """A progress callback that is Ctrl-C once some run has saved itself beyond `steps`."""
+
+    def progress(_):
+        if any(read_summary(run).steps > steps for run in out.glob("runs/*")):
+            raise KeyboardInterrupt
+
+    return progress
+
+
+def test_an_extension_stays_only_once_it_has_finished(tmp_path):
+    path, out = write_study(tmp_path, 'seeds = 2\ntarget = "CartPole-v1"', checkpoint_seconds=0.1), tmp_path / "out"
+
+    def files():
+        return {path: path.read_bytes() for path in out.glob("runs/*/**/[!.]*.*")}
+
+    first, written = study(path, out, jobs=1).report.as_dict(), files()
+    with pytest.raises(headstart.Stopped):
+        study(path, out, steps="6M", jobs=1, progress=stop_a_run_past(out, 400))
+    assert all(run["finished"] for run in study(path, out, dry_run=True).runs)
+    assert study(path, out).report.as_dict() == first
+    assert files() == written
+
+    # The steps that were meant are fewer than the typo had reached, and its runs are like those with no typo.
+    study(path, out, steps=300, jobs=1, report=False)
+    alone = [headstart.train("CartPole-v1", tmp_path / "alone", steps=steps, settings=TINY) for steps in (200, 300)]
+    assert headstart.load(alone[-1]).digest() in digests(out).values()
+    assert [
+        (read_summary(out / run["folder"]).steps, run["finished"]) for run in study(path, out, dry_run=True).runs
+    ] == [(300, True)] * 2
+    (kept,) = out.glob("set-aside/*/*")
+    assert (kept.name, read_summary(kept).steps > 400) == ("6000000", True)
+
+
+def test_a_changed_env_is_refused_before_any_work_and_loses_nothing(tmp_path, monkeypatch):
+    def pay(factor):
+        def make():
+            return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: factor * reward)
+
+        monkeypatch.setitem(gym.registry, "Paying-v0", gym.envs.registration.EnvSpec("Paying-v0", make))
+
+    path, out = write_study(tmp_path, 'seeds = 1\ntarget = "Paying-v0"'), tmp_path / "out"
+    pay(1)
+    study(path, out, report=False)
+    written = {path: path.read_bytes() for path in out.rglob("*.*")}
+    pay(1.3)
+    write_study(tmp_path, 'seeds = 1\ntarget = "Paying-v0"\nmethods = ["practice"]')
+    for options in ({}, {"dry_run": True}, {"seeds": 2}, {"steps": 300}):
+        with pytest.raises(UsageError, match=r"Paying-v0 has changed: .*reward"):
+            study(path, out, **options)
+    assert {path: path.read_bytes() for path in out.rglob("*.*")} == written
+
+    # An edit made while a study is running fails the runs that have not begun.
+    job = next(iter(make_plan(read_study(path), tmp_path, tmp_path / "other", None).jobs.values()))
+    pay(1)
+    ended = do(replace(job, env_specs=()), {}, print)
+    assert (ended.kind, "is not the task that it was" in ended.text, job.request.out.exists()) == (
+        "failed",
+        True,
+        False,
+    )
+    assert [run["finished"] for run in study(path, out, dry_run=True).runs] == [True, False, False]
+
+
+def test_a_student_is_the_same_run_as_under_train(tmp_path, monkeypatch):
+    # As on Atari, the preset gives students a batch size and a pace of their own.
+    monkeypatch.setitem(presets._FAST, "vector", {"distill_batch_size": 16, "distill_steps_per_update": 2})
+    settings = TINY | {"steps_per_update": 8, "learning_rate": 0.01, "eval_episodes": 0}
+    teacher = headstart.train("CartPole-v1", tmp_path / "teacher", steps=100, settings=TINY)
+    path = write_study(
+        tmp_path, 'seeds = [3]\ntarget = "CartPole-v1"\nsources = ["teacher"]\nmethods = ["nested"]', **settings
+    )
+    jobs = make_plan(read_study(path), tmp_path, tmp_path / "out", None).jobs.values()
+    _, student, nested = jobs
+    assert [do(job, {}, print).kind for job in (student, nested)] == ["finished"] * 2
+    alone = headstart.train(
+        "CartPole-v1", tmp_path / "alone", method="nested", sources=teacher, steps=200, seed=3, settings=settings
+    )
+    assert headstart.load(student.request.out).digest() == headstart.load(alone.out / "student.safetensors").digest()
+    assert headstart.load(nested.request.out).digest() == headstart.load(alone).digest()
+
+
+def test_what_is_added_under_other_defaults_is_like_the_runs_that_are_there(tmp_path, monkeypatch):
+    def plan(text):
+        path = write_study(tmp_path, f'target = "CartPole-v1"\n{text}', eval_episodes=0)
+        return make_plan(read_study(path), tmp_path, tmp_path / "out", None)
+
+    (first,) = plan("seeds = 1").jobs.values()
+    do(first, {}, print)
+    monkeypatch.setitem(presets._FAST, "vector", {"gamma": 0.5})
+    later = plan('seeds = 2\nmethods = ["practice"]\nvariants.own = {method = "dqn", settings = {gamma = 0.5}}')
+    assert {do(job, {}, print).kind for job in later.jobs.values()} == {"finished"}
+    gammas = {(run.label, read_config(later.out / run.folder).settings["gamma"]) for run in later.manifest.runs}
+    assert gammas == {("dqn", 0.99), ("practice", 0.99), ("own", 0.5)}
 
 
 def test_a_chain_records_each_tasks_score_at_its_end(tmp_path):

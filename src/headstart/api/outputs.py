@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from headstart.errors import UsageError
+from headstart.errors import RunError, UsageError
 from headstart.storage import PARTIAL_SUFFIX
 
 
@@ -24,10 +24,21 @@ def replacing(file: Path, suffixes: Sequence[str], signature: str) -> Iterator[P
     except OSError as error:
         raise UsageError(f"Cannot write {file}: {error.strerror}. Choose another place.") from error
     try:
-        yield partial
-        partial.replace(file)
+        with writing(file):
+            yield partial
+            partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a full disk, or whatever else keeps a write from succeeding, into a message."""
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or error
+        raise RunError(f"Cannot write to {path}: {reason}. Mend that and run the same command again.") from error
 
 
 def _holds(file: Path, signature: str) -> bool:

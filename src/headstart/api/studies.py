@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from headstart import storage
+from headstart.api.outputs import writing
 from headstart.envs.task import Task
 from headstart.errors import HeadstartError, UsageError
 from headstart.settings.schema import validate
@@ -63,7 +64,7 @@ def study(
     from headstart.studies.chain import with_chain_end_scores
     from headstart.studies.execute import execute
     from headstart.studies.outline import describe, outline
-    from headstart.studies.plan import make_plan
+    from headstart.studies.plan import check_same_tasks, make_plan
 
     if jobs is not None and jobs < 1:
         raise UsageError("--jobs must be at least 1.")
@@ -74,12 +75,14 @@ def study(
     content = content.model_copy(update={"settings": {k: v for k, v in content.settings.items() if k != "device"}})
     storage.check_free_or_ours(out, STUDY_FILE, "study")
     plan = make_plan(content, path.parent, out.absolute(), asked)
+    check_same_tasks(plan)
     if dry_run:
         runs = outline(plan)
         return StudyResult(content.name, out, runs, {}, describe(content.name, runs))
 
     to_do = [job for job in plan.jobs.values() if not job.is_finished()]
-    with closing(_executor(to_do, jobs, device, ray)) as executor, storage.claim_folder(out, STUDY_FILE, "study"):
+    executor = _executor(to_do, jobs, device, ray)
+    with closing(executor), writing(out), storage.claim_folder(out, STUDY_FILE, "study"):
         manifest = execute(plan, to_do, executor, progress)
         write_manifest(out, with_chain_end_scores(plan, manifest, _mean_score))
         errors = {run.folder: run.error for run in manifest.runs if run.error}
@@ -97,10 +100,15 @@ def copy_study(name: str, out: PathLike | None = None) -> Path:
     source, path = find_study(name), Path(out or ".").expanduser()
     path = path / source.name if path.is_dir() else path
     try:
-        with path.open("xb") as file:
-            file.write(source.read_bytes())
+        path.touch(exist_ok=False)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another --out.") from None
+    with writing(path):
+        try:
+            path.write_bytes(source.read_bytes())
+        except OSError:
+            path.unlink()
+            raise
     return path
 
 

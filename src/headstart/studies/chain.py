@@ -18,10 +18,11 @@ def with_chain_end_scores(plan: Plan, manifest: Manifest, evaluate: Evaluate) ->
         if run.chain_end is None or run.score_at_chain_end is not None or not plan.jobs[run.chain_end].is_finished():
             return run
         own = plan.out / run.folder
-        score, config = read_summary(own).score, read_config(own)
-        if score is not None and run.chain_end != run.folder:
+        score, episodes = read_summary(own).score, read_config(own).settings["eval_episodes"]
+        task = plan.jobs[run.folder].task  # as the study file names it: a stored task may be somebody else's
+        if task and score is not None and run.chain_end != run.folder:
             try:
-                score = evaluate(plan.out / run.chain_end, config.tasks[0], config.settings["eval_episodes"], run.seed)
+                score = evaluate(plan.out / run.chain_end, task, episodes, run.seed)
             except HeadstartError as error:
                 logging.getLogger("headstart").warning(f"Forgetting is not measured for {run.label}: {error}")
                 return run

@@ -48,7 +48,9 @@ class RayExecutor:
         if self._most_jobs and len(self._running) >= self._most_jobs:
             return False
         wanted = self._resources(job)
-        task = self._ray.remote(_do_on_node).options(
+        # CUDA reads CUDA_VISIBLE_DEVICES once, so a reused worker would stay on its first card. Ray sees to a fresh
+        # worker only if `remote` itself is told; `options` takes no max_calls.
+        task = self._ray.remote(max_calls=int(self._uses_gpus))(_do_on_node).options(
             name=job.title, num_cpus=wanted["CPU"], num_gpus=wanted["GPU"], memory=wanted["memory"], max_retries=0
         )
         self._running[task.remote(job, "cuda" if self._uses_gpus else "cpu")] = job

@@ -10,6 +10,7 @@ from headstart.errors import UsageError
 from headstart.methods.parts.distil import is_one_student
 from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import AGENT_FILE, Agent
+from headstart.networks.spec import MOST_COLUMNS
 from headstart.settings.schema import validate
 from headstart.studies.drafts import Draft, Drafter, Source, Supplied, Values, about, fixed_defaults
 from headstart.studies.manifest import BASELINE, Budget, Role
@@ -40,6 +41,7 @@ class Design:
         self.study, self.budget, self._beside = study, budget, beside
         self._method_names = {label: variant.method or label for label, variant in study.compared.items()}
         self.methods = {label: self._find_method(label) for label in study.compared}
+        self._check_columns()
         self._supplied: dict[Path, Supplied] = {}
         self._tasks: dict[str, Task] = {}
         self.drafter = Drafter(study, budget, any(map(self._practises, study.compared)))
@@ -53,12 +55,27 @@ class Design:
             self.entries = [entry for label in study.compared for entry in self._along_chain(label, targets)]
         else:
             self.entries = [entry for target in targets for entry in self._on_target(target)]
+        self.baselines = {entry.draft.task_name: entry.draft for entry in self.entries if entry.label == BASELINE}
 
     @property
     def env_ids(self) -> set[str]:
         """Of every env that some run may make."""
         supplied = [column.spec.tasks for each in self._supplied.values() for column in each.agent.network.all_columns]
         return {task.env for tasks in (self._tasks.values(), *supplied) for task in tasks if not task.from_factory}
+
+    def _check_columns(self) -> None:
+        """A network would refuse too, but only after every run before it had been built."""
+        study = self.study
+        for label, variant in study.compared.items():
+            lists = [
+                next(s for s in (variant.sources, task.sources, study.sources) if s is not None) for task in study.tasks
+            ]
+            columns = len(study.chain) or 1 + max(map(len, lists))
+            if self.methods[label].name == "progressive" and columns > MOST_COLUMNS:
+                raise UsageError(
+                    f"{label} would need a network of {columns} columns, and the limit is {MOST_COLUMNS}. "
+                    "Give it fewer tasks, or use nested, which has two columns for any number."
+                )
 
     def _on_target(self, target: _Target) -> Iterator[Entry]:
         baseline = self._train(BASELINE, target, ())

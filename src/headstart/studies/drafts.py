@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from headstart import storage
+from headstart.envs.arguments import untyped
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.methods.configure import DISTILL, Request, student_settings, task_settings
@@ -99,7 +100,9 @@ class Drafter:
         stated = {name: pupil.as_dict()[name] for name in named if not _NOT_FOR_STUDENT.fullmatch(name)}
         if asked and asked > pupil.steps:
             pupil = self._full(task, method, _with_steps(settings, asked), agents)
-        tasks, given = [lesson.task for lesson in lessons(agents)], stated | {"distill_steps": pupil.distill_steps}
+        # Under `train` a student has its pupil's settings, not those that `distill` would choose for its teachers.
+        given = {name: value for name, value in pupil.as_dict().items() if _bears_on_student(name)} | stated
+        tasks = [lesson.task for lesson in lessons(agents)]
         if asked and asked < pupil.steps:
             full = student_settings(tasks, self._study.preset, given)
             given |= shortened(full, tasks[0], full.steps * asked // pupil.steps) | {"warmup_steps": 0}
@@ -174,7 +177,7 @@ class Drafter:
 
     def _identity(self, task: Task | None, method: str, stated: Values, sources: Sequence[Source]) -> Values:
         return {
-            "task": task and (task.env, task.env_args, bool(self._base(task))),
+            "task": task and (task.env, untyped(task.env_args), bool(self._base(task))),
             "method": method,
             "preset": self._study.preset,
             "settings": {name: value for name, value in stated.items() if name not in MACHINE_SETTINGS},
@@ -198,6 +201,10 @@ def fixed_defaults(method: Method) -> Values:
 
 def _with_steps(settings: Values, steps: int | None) -> dict[str, Any]:
     return {**settings, "steps": steps} if steps else dict(settings)
+
+
+def _bears_on_student(name: str) -> bool:
+    return not (_NOT_FOR_STUDENT.fullmatch(name) or name.startswith(("eval_", "test_")) or name in MACHINE_SETTINGS)
 
 
 def _for_practice(settings: Values) -> dict[str, Any]:

@@ -8,10 +8,12 @@ from contextlib import closing, contextmanager, suppress
 from types import FrameType
 
 from headstart.errors import Stopped
+from headstart.studies import extensions
 from headstart.studies.job import Job
 from headstart.studies.manifest import Manifest, is_study, read_manifest, write_manifest
 from headstart.studies.plan import Plan
 from headstart.studies.schedule import Executor, Schedule
+from headstart.training.folder import is_run
 from headstart.training.progress import OnProgress
 
 logger = logging.getLogger("headstart")
@@ -22,6 +24,9 @@ def execute(plan: Plan, jobs: Sequence[Job], executor: Executor, on_progress: On
     manifest = plan.manifest
     _announce(plan, jobs)
     write_manifest(plan.out, manifest)
+    for job in plan.jobs.values():
+        job.wait_for_earlier_worker()
+        extensions.put_in_place(job.request.out, job.steps)
 
     def record(errors: Mapping[str, str]) -> None:
         nonlocal manifest
@@ -42,14 +47,29 @@ def execute(plan: Plan, jobs: Sequence[Job], executor: Executor, on_progress: On
                 "To continue, run the same command again.",
                 signal.SIGTERM if terminated.is_set() else signal.SIGINT,
             ) from None
+    if manifest.budget and not any(run.error for run in manifest.runs):
+        write_manifest(plan.out, manifest := manifest.model_copy(update={"budget": manifest.budget.as_finished()}))
+        for job in plan.jobs.values():
+            extensions.drop_shorter_copies(job.request.out)
     return manifest
 
 
 def _announce(plan: Plan, jobs: Sequence[Job]) -> None:
     logger.info(f"{plan.manifest.name}: {len(plan.jobs)} runs, {len(jobs)} of them still to do.")
-    if steps := next((job.extend_to for job in jobs if job.extend_to), None):
+    stored, budget = read_manifest(plan.out) if is_study(plan.out) else None, plan.manifest.budget
+    steps = budget.extended if budget else None
+    if steps and jobs:
         logger.info(f"Extending the targets to {steps:,} steps. Their schedules keep the lengths that they began with.")
-    earlier = {run.folder for run in read_manifest(plan.out).runs} if is_study(plan.out) else set()
+    if longer := sum(
+        is_run(job.request.out) and extensions.budget_of(job.request.out) > job.steps for job in plan.jobs.values()
+    ):
+        logger.warning(
+            f"{longer} runs had begun on more steps than this command asks for. What they did is kept in "
+            f"{plan.out / extensions.SET_ASIDE_FOLDER}, and goes on if you ask for those steps again."
+        )
+    for labels in dict.fromkeys(labels for labels in plan.labels.values() if len(labels) > 1):
+        logger.info(f"{' and '.join(labels)} are the same method with the same settings, so they share their runs.")
+    earlier = {run.folder for run in stored.runs} if stored else set()
     if left := sum((plan.out / folder).exists() for folder in earlier - plan.jobs.keys()):
         logger.warning(
             f"{left} earlier runs in {plan.out} have other settings, seeds or steps. They stay where they are, and "

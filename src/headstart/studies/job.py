@@ -8,17 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-import filelock
 import gymnasium as gym
 import torch
 from gymnasium.envs.registration import EnvSpec
 
-from headstart.errors import EnvError, HeadstartError, Stopped, UsageError
+from headstart.envs import modules
+from headstart.envs.task import Task, open_task
+from headstart.errors import EnvError, HeadstartError, RunError, Stopped, UsageError
 from headstart.methods import registry
 from headstart.methods.configure import Request
 from headstart.methods.launch import launch
 from headstart.settings.schema import MACHINE_SETTINGS
-from headstart.storage import LOCK_NAME
+from headstart.storage import wait_for_folder
+from headstart.studies import extensions
 from headstart.training import folder
 from headstart.training.progress import Progress
 
@@ -31,21 +33,23 @@ class Job:
     title: str
     request: Request
     needs: tuple[str, ...]
-    extend_to: int | None
+    task: Task | None  # as it was when the study was planned; a student has its teachers'
+    steps: int  # the budget that the run is to end with
     memory: int
     threads: int
     env_steps: int
     effort: float
+    named_modules: tuple[str, ...] = ()  # those that the user has named, and so stored tasks may import
     # What a script or a notebook has registered, which another process has no way to import.
     env_specs: tuple[EnvSpec, ...] = ()
     method: registry.Method | None = None
 
     def is_finished(self) -> bool:
-        out = self.request.out
-        return folder.is_run(out) and folder.read_summary(out).status == "finished" and not self.needs_extending()
+        return extensions.has_reached(self.request.out, self.steps)
 
-    def needs_extending(self) -> bool:
-        return bool(self.extend_to and folder.read_config(self.request.out).settings["steps"] < self.extend_to)
+    def wait_for_earlier_worker(self) -> None:
+        """That of a study that was killed may still be saving."""
+        wait_for_folder(self.request.out, SECONDS_TO_WAIT_FOR_LOCK)
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ def do(job: Job, machine: Mapping[str, Any], tell: Callable[[Event], None]) -> E
     except HeadstartError as error:
         cause = traceback.format_exception(error.__cause__) if isinstance(error, EnvError) and error.__cause__ else []
         return Event(job.folder, "failed", str(error), traceback="".join(cause))
+    except OSError as error:
+        return Event(job.folder, "failed", f"Cannot write to {job.request.out}: {error.strerror or error}.")
     except Exception as error:
         return Event(job.folder, "failed", f"{type(error).__name__}: {error}", traceback=traceback.format_exc())
     finally:
@@ -91,22 +97,31 @@ def _launch(job: Job, defaults: Mapping[str, Any], tell: Callable[[Event], None]
 
     def on_progress(progress: Progress) -> None:
         if progress.phase == "training":
-            tell(Event(job.folder, "progress", share_done=progress.done / (job.extend_to or progress.total)))
+            tell(Event(job.folder, "progress", share_done=progress.done / job.steps))
         elif request.practice_only and progress.unit == "updates":
             tell(Event(job.folder, "progress", share_done=progress.done / progress.total))
 
-    if (request.out / LOCK_NAME).exists():  # the worker of a study that was killed may still be saving
-        with suppress(filelock.Timeout), filelock.FileLock(request.out / LOCK_NAME, SECONDS_TO_WAIT_FOR_LOCK):
-            pass
+    job.wait_for_earlier_worker()
+    has_begun = folder.is_run(request.out)
+    if job.task and not has_begun:
+        _check_task_is_as_planned(job.task, request)
     # A run that has begun keeps its stored settings, whatever this release would derive for it.
-    given = {} if folder.is_run(request.out) else request.settings
-    launch(replace(request, settings={**given, **machine}), on_progress)
+    launch(replace(request, settings={**({} if has_begun else request.settings), **machine}), on_progress)
     # Also a new run goes through both stages, so that it is like the seeds that were there before the extension.
-    if job.needs_extending():
-        launch(replace(request, settings={"steps": job.extend_to, **machine}), on_progress)
+    if extensions.budget_of(request.out) < job.steps:
+        extensions.keep_copy(request.out)
+        launch(replace(request, settings={"steps": job.steps, **machine}), on_progress)
+
+
+def _check_task_is_as_planned(planned: Task, request: Request) -> None:
+    """The env may have been edited since, or be another version on this node."""
+    task = open_task(planned.env, planned.env_args, request.settings.get("image_layout", "auto"))
+    if difference := task.difference_from(planned):
+        raise RunError(f"{task.name} is not the task that it was when this study started: {difference}.")
 
 
 def _register(job: Job) -> None:
+    modules.allow(*job.named_modules)
     gym.registry.update({spec.id: spec for spec in job.env_specs})
     if method := job.method:
         with suppress(UsageError):  # the built-in methods first, in case this one replaces one of them

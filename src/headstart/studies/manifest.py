@@ -1,12 +1,13 @@
 """study.json: which runs a study consists of. Reports read a study through this file alone."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from headstart import storage
 
 STUDY_FILE = "study.json"
 BASELINE = "dqn"
+HASH_LENGTH = 10  # of the hash that ends the name of a run's folder
 
 Role = Literal["expert", "student", "practice", "target"]
 
@@ -20,7 +21,7 @@ class StudyRun(storage.Frozen):
     seed: int
     steps: int
     needs: tuple[str, ...] = ()  # the folders of the runs that it starts from, whose cost is part of its price
-    supplied: tuple[str, ...] = ()  # paths of the user's own agents among its sources
+    supplied: tuple[str, ...] = ()  # the user's own agents among its sources, relative to the study's folder
     chain_position: int | None = None  # counted from 0, in a chain of tasks
     # In a chain, on each label's runs: its task's score once the whole chain has been trained, for forgetting.
     score_at_chain_end: float | None = None
@@ -36,6 +37,11 @@ class Budget(storage.Frozen):
     asked: int | None = None  # as --steps gives them
     scaled_down: bool = False
     extended: int | None = None  # the steps that the targets were later taken on to
+    reached: int | None = None  # the longest such extension that is known to have finished
+    finished: bool = False  # whether all the runs of some command with this budget have
+
+    def as_finished(self) -> Self:
+        return self.model_copy(update={"finished": True, "reached": self.extended or self.reached})
 
 
 class Manifest(storage.Frozen):
@@ -44,6 +50,7 @@ class Manifest(storage.Frozen):
     sources: Literal["none", "per-seed", "shared", "supplied"] = "none"
     practice: Literal["per-seed", "shared"] = "per-seed"
     budget: Budget | None = None
+    earlier_budgets: tuple[Budget, ...] = ()  # the latest first; a command that asks for one gets its runs back
     runs: tuple[StudyRun, ...]
 
 

@@ -1,21 +1,25 @@
 """A plan as --dry-run shows it."""
 
+import os
 from typing import Any
 
 from headstart.machine import gigabytes
 from headstart.studies.plan import Plan
+from headstart.text import printable
 
 
 def outline(plan: Plan) -> list[dict[str, Any]]:
     """Each run once, after those that it needs."""
     runs = {run.folder: run for run in reversed(plan.manifest.runs)}
+    labels = plan.labels
     return [
         {
             **runs[folder].model_dump(mode="json", include={"folder", "role", "task", "label", "method", "seed"}),
+            "labels": list(labels.get(folder, ())),
             "steps": job.env_steps,
             "memory_bytes": job.memory,
             "needs": list(job.needs),
-            "supplied": list(runs[folder].supplied),
+            "supplied": [os.path.normpath(plan.out.resolve() / path) for path in runs[folder].supplied],
             "finished": job.is_finished(),
         }
         for folder, job in plan.jobs.items()
@@ -24,12 +28,12 @@ def outline(plan: Plan) -> list[dict[str, Any]]:
 
 def describe(name: str, runs: list[dict[str, Any]]) -> str:
     number_of = {run["folder"]: str(number) for number, run in enumerate(runs, 1)}
-    rows = [("#", "role", "label", "task", "seed", "steps", "memory", "needs", "")]
+    rows: list[tuple[str, ...]] = [("#", "role", "label", "task", "seed", "steps", "memory", "needs", "")]
     rows += [
         (
             number_of[run["folder"]],
             run["role"],
-            run["label"] if run["role"] == "target" else "",
+            " = ".join(run["labels"]),
             run["task"],
             str(run["seed"]),
             f"{run['steps']:,}",
@@ -39,13 +43,14 @@ def describe(name: str, runs: list[dict[str, Any]]) -> str:
         )
         for run in runs
     ]
+    rows = [tuple(printable(cell, one_line=True) for cell in row) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "><<<>>><<", widths, strict=True)).rstrip()
         for row in rows
     ]
     to_do = [run for run in runs if not run["finished"]]
-    total = f"{name}: {len(runs)} runs, {len(to_do)} of them still to do"
+    total = f"{printable(name, one_line=True)}: {len(runs)} runs, {len(to_do)} of them still to do"
     if to_do:
         steps, memory = sum(run["steps"] for run in to_do), max(run["memory_bytes"] for run in to_do)
         total += f", with {steps:,} env steps in all and up to {gigabytes(memory)} of memory for a job"

@@ -1,7 +1,9 @@
 """A study's graph of runs: its design, once for each seed, with the work that they have in common done once."""
 
 import json
+import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,31 +12,37 @@ from typing import Literal
 from gymnasium.envs.registration import EnvSpec
 
 from headstart import storage
+from headstart.envs import modules
+from headstart.envs.arguments import untyped
 from headstart.envs.task import find_spec
 from headstart.errors import UsageError
 from headstart.methods.registry import find_method
 from headstart.seeding import derive_seed
 from headstart.studies.design import Design, Entry
-from headstart.studies.drafts import Draft, Supplied
+from headstart.studies.drafts import Draft, Supplied, Values
+from headstart.studies.extensions import has_reached, version_within
 from headstart.studies.job import Job
-from headstart.studies.manifest import Budget, Manifest, StudyRun, is_study, read_manifest
+from headstart.studies.manifest import HASH_LENGTH, Budget, Manifest, StudyRun, is_study, read_manifest
+from headstart.studies.precedent import first_steps, settings_like
 from headstart.studies.study_file import StudyFile, check_run_count
 from headstart.training.folder import is_run, read_config
 
 RUNS_FOLDER = "runs"
-HASH_LENGTH = 10
 
 
 class Plan:
-    def __init__(self, design: Design, out: Path, extend_to: int | None = None) -> None:
+    def __init__(self, design: Design, out: Path, budget: Budget, stored_budgets: Sequence[Budget] = ()) -> None:
         self.out = out
         self.jobs: dict[str, Job] = {}  # each after those that it needs
-        self._design, self._extend_to = design, extend_to
+        self._design, self._extend_to = design, budget.extended
         self._runs: dict[str, StudyRun] = {}
         self._env_specs = _unimportable_specs(design.env_ids)
         # Only the hash identifies a run, so that renaming a variant or a target keeps its runs.
         self._folders = {path.name[-HASH_LENGTH:]: path.name for path in (out / RUNS_FOLDER).glob("*")}
         earlier = read_manifest(out).runs if is_study(out) else ()
+        self._begun = {code: run for code, name in self._folders.items() if is_run(run := out / RUNS_FOLDER / name)}
+        self._all_seeds = sorted({0, *design.study.seeds, *(run.seed for run in earlier)})
+        self._inherited: dict[str, Values] = {}
         self._chain_end_scores = {(run.folder, run.chain_end): run.score_at_chain_end for run in earlier}
         compared = [self._compare(entry, seed) for seed in design.study.seeds for entry in design.entries]
         self.manifest = Manifest(
@@ -42,9 +50,19 @@ class Plan:
             preset=design.study.preset,
             sources=self._kind_of_sources(),
             practice="shared" if design.study.share_practice else "per-seed",
-            budget=design.budget.model_copy(update={"scaled_down": design.drafter.scaled_down, "extended": extend_to}),
+            budget=budget.model_copy(update={"scaled_down": design.drafter.scaled_down}),
+            earlier_budgets=tuple(each for each in stored_budgets if not _is_laid_out_alike(each, budget)),
             runs=(*(run for run in self._runs.values() if run.role != "target"), *compared),
         )
+
+    @property
+    def labels(self) -> dict[str, tuple[str, ...]]:
+        """By folder, what each target run is compared as. A variant that changes nothing shares its method's runs."""
+        labels: dict[str, tuple[str, ...]] = {}
+        for run in self.manifest.runs:
+            if run.role == "target":
+                labels[run.folder] = (*labels.get(run.folder, ()), run.label)
+        return labels
 
     def _compare(self, entry: Entry, seed: int) -> StudyRun:
         folder = self._add(entry.draft, seed, entry.label)
@@ -64,7 +82,7 @@ class Plan:
     def _add(self, draft: Draft, seed: int, label: str) -> str:
         """Gives the run's folder."""
         seed, label = 0 if draft.shared else seed, label if draft.role == "target" else draft.role
-        code = storage.digest(f"{draft.key}/{seed}", {})[:HASH_LENGTH]
+        code = _code(draft, seed)
         what = "first practice" if draft.role == "practice" else label  # as the method practice has a run too
         name = "_".join([_slug(draft.task_name), _slug(what, keep_namespace=True), f"seed{seed}", code])
         folder = f"{RUNS_FOLDER}/{self._folders.setdefault(code, name)}"
@@ -75,30 +93,34 @@ class Plan:
         practice = self._add(draft.practice, seed, label) if draft.practice else None
         needs = tuple(each for each in (*sources, practice) if isinstance(each, str))
         # An expert has streams of its own, or on the same task it would be the baseline's twin.
-        stream = json.dumps([draft.request.env, draft.request.env_args], sort_keys=True)
+        stream = json.dumps([draft.request.env, untyped(draft.request.env_args)], sort_keys=True)
         request = replace(
             draft.request,
             out=self.out / folder,
             sources=[self.out / source for source in sources],
             settings={
                 **draft.request.settings,
+                **self._inherited_settings(draft),
                 "seed": derive_seed(seed, "expert", stream) if draft.role == "expert" else seed,
             },
             practice_from=self.out / practice if practice else None,
         )
         rehearsal, extend_to = draft.rehearsal, self._extend_to if draft.role == "target" else None
         method = request.method
-        steps = read_config(request.out).settings["steps"] if is_run(request.out) else rehearsal.settings.steps
+        planned_steps = request.settings.get("steps", rehearsal.settings.steps)
+        steps = extend_to or (first_steps(draft, request.out) if is_run(request.out) else planned_steps)
         self.jobs[folder] = Job(
             folder=folder,
             title=f"{what} {'of' if draft.role in ('expert', 'student') else 'on'} {draft.task_name}, seed {seed}",
             request=request,
             needs=needs,
-            extend_to=extend_to,
+            task=rehearsal.agent.task if request.env else None,
+            steps=steps,
             memory=rehearsal.memory,
             threads=request.settings.get("threads") or 1,
             env_steps=extend_to or rehearsal.env_steps,
             effort=rehearsal.effort,
+            named_modules=modules.named(),
             env_specs=self._env_specs,
             method=find_method(method) if method and ":" not in method else None,
         )
@@ -109,12 +131,23 @@ class Plan:
             label=label,
             method=draft.method,
             seed=seed,
-            steps=0 if draft.role == "practice" else max(steps, extend_to or 0),
+            steps=0 if draft.role == "practice" else steps,
             needs=needs,
-            supplied=tuple(str(source) for source in sources if isinstance(source, Path)),
+            supplied=tuple(
+                os.path.relpath(source.resolve(), self.out.resolve()) for source in sources if isinstance(source, Path)
+            ),
         )
         check_run_count(len(self.jobs))
         return folder
+
+    def _inherited_settings(self, draft: Draft) -> Values:
+        """From another seed of the same run or, for a method that is new to the study, from its baseline."""
+        if draft.key not in self._inherited:
+            is_compared = draft.role in ("target", "practice")
+            models = [draft, self._design.baselines[draft.task_name]] if is_compared else [draft]
+            runs = ((model, self._begun.get(_code(model, seed))) for model in models for seed in self._all_seeds)
+            self._inherited[draft.key] = next((settings_like(draft, model, run) for model, run in runs if run), {})
+        return self._inherited[draft.key]
 
     def _kind_of_sources(self) -> Literal["none", "per-seed", "shared", "supplied"]:
         if any(run.supplied for run in self._runs.values()):
@@ -125,22 +158,63 @@ class Plan:
 
 
 def make_plan(study: StudyFile, beside: Path, out: Path, asked: int | None) -> Plan:
-    """A larger budget extends the targets in `out`. Where it cannot, the runs are new ones, beside the old."""
-    budget = Budget(steps=study.steps, asked=None if asked == study.steps else asked)
-    stored = read_manifest(out).budget if is_study(out) else None
-    # The phases of a scaled-down study are too short for more steps, and a chain's later runs rest on its earlier ones.
-    if stored and not (stored.scaled_down or study.chain):
-        first = Budget(steps=stored.steps, asked=stored.asked)
-        if first == budget:
-            return Plan(Design(study, beside, first), out, stored.extended)
-        if wanted := asked or study.steps:
-            with suppress(UsageError):  # the study's settings may no longer fit its first budget
+    """A budget that `out` has had gets its runs back, and a larger one extends them. Any other makes new runs."""
+    budget, wanted = Budget(steps=study.steps, asked=None if asked == study.steps else asked), asked or study.steps
+    stored = _stored_budgets(out)
+
+    def fitness(each: Budget) -> tuple[bool, bool, int]:
+        is_asked_for = _is_laid_out_alike(each, budget) or (wanted or 0) in (each.extended, each.reached)
+        return is_asked_for, each.finished, each.reached or each.asked or each.steps or 0
+
+    for first in sorted(stored, key=fitness, reverse=True):
+        if _is_laid_out_alike(first, budget):
+            extended = None if study.chain else first.reached
+            return Plan(Design(study, beside, first), out, first.model_copy(update={"extended": extended}), stored)
+        # A trial's phases are too short for more steps, and a chain's later runs rest on its earlier ones.
+        if wanted and not (first.scaled_down or study.chain):
+            try:
                 design = Design(study, beside, first)
-                lengths = [entry.draft.rehearsal.settings.steps for entry in design.entries]
-                if wanted >= max(lengths):
-                    extend_to = max(wanted, stored.extended or 0)
-                    return Plan(design, out, extend_to if extend_to > min(lengths) else None)
-    return Plan(Design(study, beside, budget), out)
+            except UsageError:  # the study's settings may no longer fit that budget
+                continue
+            lengths = [entry.draft.rehearsal.settings.steps for entry in design.entries]
+            if wanted >= max(lengths):
+                steps = max(wanted, first.reached or 0)
+                extended = steps if steps > min(lengths) else None
+                return Plan(design, out, first.model_copy(update={"extended": extended}), stored)
+    return Plan(Design(study, beside, budget), out, budget, stored)
+
+
+def check_same_tasks(plan: Plan) -> None:
+    """Refuse to go on with runs whose env has changed since they began."""
+    differences: dict[tuple[str, str], str | None] = {}  # the seeds of a task all stored the same
+    changed: dict[str, list[Path]] = {}
+    gets_new_runs = {job.task.name for job in plan.jobs.values() if job.task and not is_run(job.request.out)}
+    for job in plan.jobs.values():
+        if job.task and (run := version_within(job.request.out, job.steps)):
+            earlier = read_config(run).tasks[0]
+            if (key := (job.task.name, earlier.model_dump_json())) not in differences:
+                differences[key] = job.task.difference_from(earlier, resuming=job.task.name not in gets_new_runs)
+            if differences[key]:
+                changed.setdefault(f"{job.task.name} has changed: {differences[key]}", []).append(run)
+    if changed:
+        causes = [f"{cause}. Runs of it as it was: {len(runs)}, such as {runs[0]}." for cause, runs in changed.items()]
+        raise UsageError(
+            f"{' '.join(causes)} Restore the env to continue this study, or give another --out to start a new one."
+        )
+
+
+def _stored_budgets(out: Path) -> list[Budget]:
+    """The latest first. An extension stays once all its runs have finished; until then, it can be taken back."""
+    manifest = read_manifest(out) if is_study(out) else None
+    if not (manifest and (latest := manifest.budget)):
+        return []
+    if all(has_reached(out / run.folder, run.steps) for run in manifest.runs if run.role == "target"):
+        latest = latest.as_finished()
+    return [latest, *manifest.earlier_budgets]
+
+
+def _is_laid_out_alike(one: Budget, other: Budget) -> bool:
+    return (one.steps, one.asked) == (other.steps, other.asked)
 
 
 def _unimportable_specs(env_ids: set[str]) -> tuple[EnvSpec, ...]:
@@ -149,6 +223,10 @@ def _unimportable_specs(env_ids: set[str]) -> tuple[EnvSpec, ...]:
         with suppress(UsageError):  # a supplied agent's task need not exist here
             specs += [] if ":" in env_id else [find_spec(env_id)]
     return tuple(specs)
+
+
+def _code(draft: Draft, seed: int) -> str:
+    return storage.digest(f"{draft.key}/{seed}", {})[:HASH_LENGTH]
 
 
 def _slug(name: str, keep_namespace: bool = False) -> str:

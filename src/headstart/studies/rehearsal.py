@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from headstart.learning.replay import Replay
 from headstart.methods.configure import Request, method_of, new_config
 from headstart.networks.agent import Agent
+from headstart.networks.limits import BYTES_PER_WEIGHT
+from headstart.networks.network import Network
 from headstart.settings.schema import Settings, validate
 from headstart.studies.budget import smallest_replay
 from headstart.training.run import Run
 
 PROCESS_BYTES = 600_000_000  # Python, torch and the envs
-BYTES_PER_WEIGHT = 32  # online and target nets, gradients, optimiser state, and a checkpoint's copy of them
 
 
 @dataclass(frozen=True)
@@ -44,4 +45,11 @@ def rehearse(request: Request) -> Rehearsal:
     replay = sum(Replay.bytes_needed(rows, network.stack, task.frames, len(task.actions)) for task in config.tasks)
     weights = network.parameter_count + sum(source.network.parameter_count for source in sources)
     memory = PROCESS_BYTES + replay + BYTES_PER_WEIGHT * weights
-    return Rehearsal(settings, run.agent(network, 0), memory, steps, updates * settings.batch_size * weights)
+    return Rehearsal(settings, run.agent(_hollow(network), 0), memory, steps, updates * settings.batch_size * weights)
+
+
+def _hollow(network: Network) -> Network:
+    """Each weight keeps its shape and one value, since a plan holds such a network for every run."""
+    for parameter in network.parameters():
+        parameter.data = parameter.data.flatten()[0].clone().expand(parameter.shape)
+    return network

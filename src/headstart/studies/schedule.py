@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from headstart.studies.job import Event, Job
+from headstart.text import format_score
 from headstart.training.folder import read_summary
 from headstart.training.progress import OnProgress, Progress
 
@@ -83,7 +84,7 @@ class Schedule:
             self.finished += 1
             self._steps_done[job.folder] = job.env_steps
             summary = read_summary(job.request.out)
-            score = "" if summary.score is None else f", score {summary.score:,.1f}"
+            score = "" if summary.score is None else f", score {format_score(summary.score, summary.score_error)}"
             logger.info(f"[{self.finished}/{len(self._jobs)}] {job.title}: {summary.seconds:,.0f} s{score}")
         elif event.kind == "lost" and self._losses[job.folder] < self._executor.retries:
             self._losses[job.folder] += 1

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, StrictBool, ValidationError, field_
 from headstart import storage
 from headstart.errors import UsageError, unknown
 from headstart.settings.schema import SETTING_NAMES, Count, PositiveCount
-from headstart.settings.values import as_count, parse_value
+from headstart.settings.values import as_count, parse_float, parse_value
 from headstart.studies.manifest import BASELINE
 
 MOST_SEEDS = 1_000
@@ -44,15 +44,17 @@ def _settings(table: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | dict) else value
+    return value if isinstance(value, list | tuple) else [value]
 
 
 def _as_table(value: Any) -> Any:
+    if not isinstance(value, str | dict):
+        raise ValueError(f'it should be text in quotes, or a table such as {{env = "CartPole-v1"}}, not {value!r}')
     return {"env": value.strip()} if isinstance(value, str) else value
 
 
 def _seeds(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return value
     count = as_count(value)
     if not isinstance(count, int | float) or not 1 <= count <= MOST_SEEDS or count % 1:
@@ -174,10 +176,12 @@ def check_run_count(count: int) -> None:
 def read_study(path: Path, seeds: object = None) -> StudyFile:
     """`seeds`, if given, replaces the file's."""
     try:
-        table = {"name": path.stem} | tomllib.loads(storage.read_text(path))
+        table = {"name": path.stem} | tomllib.loads(storage.read_text(path), parse_float=parse_float)
         return StudyFile.model_validate(table if seeds is None else table | {"seeds": seeds})
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise UsageError(f"{path} nests lists or tables hundreds deep, which no study does.") from None
     except ValidationError as error:
         problem = error.errors()[0]
         place = "".join(f" (entry {part + 1})" if isinstance(part, int) else f".{part}" for part in problem["loc"])
