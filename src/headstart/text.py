@@ -1,5 +1,6 @@
 """Numbers and names as people read them."""
 
+import logging
 import math
 import re
 
@@ -14,6 +15,12 @@ def printable(text: str, one_line: bool = False) -> str:
     """
     kept = "" if one_line else "\n\t"
     return _CONTROL.sub(lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
+
+
+def make_printable(record: logging.LogRecord) -> bool:
+    """A logging filter, so that no handler gets control characters."""
+    record.msg, record.args = printable(record.getMessage()), None
+    return True
 
 
 def format_score(score: float, error: float | None = None) -> str:

@@ -1,14 +1,17 @@
 """The `headstart` command."""
 
 import functools
+import io
 import sys
 import traceback
 from collections.abc import Callable
+from typing import NoReturn
 
 import typer
 
 from headstart.cli import reports, studies, tools, training
 from headstart.errors import EnvError, HeadstartError, Stopped
+from headstart.text import printable
 
 app = typer.Typer(
     help="Make a deep RL agent learn a new task sooner by reusing what is at hand, and measure whether that helped.",
@@ -24,13 +27,20 @@ def _add(name: str, command: Callable[..., None]) -> None:
     def explaining_errors(**arguments: object) -> None:
         try:
             command(**arguments)
-        except (HeadstartError, Stopped) as error:
-            if isinstance(error, EnvError) and error.__cause__:
-                traceback.print_exception(error.__cause__)
-            print(error if isinstance(error, Stopped) else f"Error: {error}", file=sys.stderr)
-            raise typer.Exit(error.exit_code) from None
+        except Stopped as stop:
+            _exit(str(stop), stop.exit_code)
+        except HeadstartError as error:
+            cause = error.__cause__ if isinstance(error, EnvError) else None
+            _exit(f"{''.join(traceback.format_exception(cause)) if cause else ''}Error: {error}", error.exit_code)
+        except OSError as error:
+            _exit(f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.", 1)
 
     app.command(name)(explaining_errors)
+
+
+def _exit(message: str, code: int) -> NoReturn:
+    print(printable(message), file=sys.stderr)
+    raise typer.Exit(code) from None
 
 
 for _module in (training, studies, reports, tools):
@@ -39,4 +49,6 @@ for _module in (training, studies, reports, tools):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for what the locale cannot show
     app(prog_name="headstart")

@@ -5,13 +5,16 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.progress import BarColumn, TaskID, TextColumn
 from rich.progress import Progress as Bars
+
+from headstart.errors import RunError
+from headstart.text import format_score, printable
 
 if TYPE_CHECKING:
     from headstart.training.progress import Progress
@@ -25,14 +28,15 @@ class Display(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         columns = (TextColumn("{task.description}", markup=False), BarColumn(), TextColumn("{task.fields[text]}"))
         self.bars = Bars(*columns, console=self._console, auto_refresh=False, disable=not self._console.is_terminal)
         self._bar_of: dict[tuple[str, str], TaskID] = {}
         self._shown_at = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._console.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+        style = "yellow" if record.levelno >= logging.WARNING else None
+        self._console.print(printable(record.getMessage()), style=style)
 
     def show(self, progress: "Progress") -> None:
         key = (progress.phase, progress.unit)
@@ -64,7 +68,13 @@ def working() -> Iterator[Callable[["Progress"], None]]:
 
 
 def print_result(as_json: bool, result: Mapping[str, Any], text: str) -> None:
-    print(json.dumps(result) if as_json else text)
+    try:
+        print(json.dumps(result) if as_json else printable(text), flush=True)
+    except OSError as error:
+        with suppress(OSError):
+            sys.stdout.close()  # or Python would try again as it exits, and complain
+        if not isinstance(error, BrokenPipeError):
+            raise RunError(f"Cannot print the result: {error.strerror}.") from error
 
 
 def _describe(progress: "Progress", speed: float | None) -> str:
@@ -73,5 +83,5 @@ def _describe(progress: "Progress", speed: float | None) -> str:
         parts.append(f"{speed:,.0f} {progress.unit}/s" if speed >= 1 else f"{1 / speed:,.0f} s each")
         parts.append(f"{timedelta(seconds=round((progress.total - progress.done) / speed))} left")
     if progress.score is not None:
-        parts.append(f"score {progress.score:,.1f}")
+        parts.append(f"score {format_score(progress.score)}")
     return ", ".join(parts)

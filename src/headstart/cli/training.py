@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -10,6 +11,7 @@ import headstart
 from headstart.cli import options
 from headstart.cli.display import print_result, working
 from headstart.settings.values import parse_assignments
+from headstart.text import format_score
 
 if TYPE_CHECKING:
     from headstart.methods.launch import RunResult
@@ -71,13 +73,13 @@ def evaluate(
     source: options.Source,
     env: Annotated[str | None, Option(help="Another task to play, or one of a student's.")] = None,
     env_args: options.EnvArg = None,
-    episodes: Annotated[int, Option(help="Games to play.")] = 10,
+    episodes: Annotated[int, Option(help="Episodes to play.")] = 10,
     seed: int = 0,
-    video: Annotated[Path | None, Option(metavar="FILE", help="Film the first game, as .mp4 or .gif.")] = None,
+    video: Annotated[Path | None, Option(metavar="FILE", help="Film the first episode, as .mp4 or .gif.")] = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score an agent over whole games."""
+    """Score an agent over whole episodes."""
     with working() as progress:
         result = headstart.evaluate(
             source,
@@ -90,11 +92,14 @@ def evaluate(
             progress=progress,
         )
     scores = result.scores
-    text = f"{result.env}: mean {result.mean:,.2f} over {len(scores)} games, from {min(scores):g} to {max(scores):g}."
+    text = (
+        f"{result.env}: mean {format_score(result.mean, result.error)} over {len(scores)} episodes, "
+        f"from {format_score(min(scores))} to {format_score(max(scores))}."
+    )
     if result.cut_short:
         text += f" {result.cut_short} were cut short, at a cap of {result.max_episode_steps:,} steps."
     if result.video:
-        text += f"\nThe first game, which scored {scores[0]:g}, is in {result.video}"
+        text += f"\nThe first episode, which scored {format_score(scores[0])}, is in {result.video}"
     print_result(as_json, result.as_dict(), text)
 
 
@@ -108,8 +113,9 @@ def _describe(result: "RunResult") -> str:
     if result.practice_error is not None:
         lines.append(f"Practice's held-out error is {result.practice_error:.2f} times that of predicting no change.")
     if result.score is not None:
-        random_score = sum(result.random_scores) / len(result.random_scores)
-        lines.append(
-            f"Last evaluation: {result.score:,.1f} (best {result.best_score:,.1f}, random {random_score:,.1f})."
-        )
+        last = format_score(result.score, result.score_error)
+        last += f" over {result.score_episodes:,} episodes" if result.score_episodes else ""
+        others = {"best": result.best_score, "random": fmean(result.random_scores) if result.random_scores else None}
+        beside = ", ".join(f"{name} {format_score(score)}" for name, score in others.items() if score is not None)
+        lines.append(f"Last evaluation: {last} ({beside}).")
     return "\n".join([*lines, f"Saved in {result.out}"])
