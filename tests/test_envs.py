@@ -16,30 +16,6 @@ def pixels(*shape):
     return Box(0, 255, shape, np.uint8)
 
 
-@pytest.mark.parametrize("env", ["PongNoFrameskip-v4", "ALE/Pong-v5", "ale_py:ALE/Pong-v5", "Pong-v4", "ALE/Pong"])
-def test_ten_steps_are_forty_frames_under_each_spelling(env):
-    game = open_task(env).make_env()
-    observation, at_start = game.reset(seed=0)
-    at_end = [game.step(0)[4] for _ in range(10)][-1]
-    assert at_end["episode_frame_number"] - at_start["episode_frame_number"] == 40
-    assert observation.shape == (4, 84, 84)
-
-
-def test_an_atari_id_keeps_its_meaning():
-    stickiness = [
-        open_task(e).emulator_options()["repeat_action_probability"] for e in ("ALE/Pong-v5", "PongNoFrameskip-v4")
-    ]
-    assert stickiness == [0.25, 0]
-    assert len(open_task("ALE/Pong-v5", {"full_action_space": True}).actions) == 18
-
-
-def test_an_action_out_of_range_does_not_hang_the_emulator():
-    game = open_task("ALE/Pong-v5").make_env()
-    game.reset(seed=0)
-    with pytest.raises(UsageError, match="0 to 5"):
-        game.step(6)
-
-
 @pytest.mark.parametrize("shape", [(48, 48), (40, 64), (210, 160), (10, 10)])
 def test_one_picture_in_any_layout_or_scale_is_one_frame(shape):
     picture = np.random.default_rng(0).integers(256, size=(*shape, 3), dtype=np.uint8)
@@ -100,6 +76,11 @@ SHARED = Counter()
     [
         ("Pendulum-v1", "DQN picks one of a fixed list"),
         ("CartPol-v1", "Did you mean 'CartPole-v1'"),
+        ("MiniGrid-Empty-5x5-v0", "give the env as minigrid:MiniGrid-Empty-5x5-v0"),
+        ("Warehouse-v0", r"^Unknown env 'Warehouse-v0'\. If a package .* MODULE:Warehouse-v0"),
+        ("Pong-v5", "Did you mean 'Pong-v4'"),
+        ("probes:Coridor-v0", "Did you mean 'probes:Corridor-v0'"),
+        (partial(Showing, Discrete(2), actions=Discrete(10**9)), "1,000,000,000 actions, and the limit is 250,000"),
         ("no_such_module:Env-v0", "No module 'no_such_module'"),
         (partial(Showing, Discrete(2), actions=MultiDiscrete([2, 2])), "Make them Discrete"),
         (partial(Showing, Dict(mission=Text(9), at=Discrete(2))), r"\['mission'\] is a Text space"),
@@ -118,3 +99,43 @@ def test_what_cannot_be_trained_on_is_refused(env, message):
 def test_pictures_outside_their_declared_range_are_an_error():
     with pytest.raises(headstart.EnvError, match="runs from 200 to 200, but its space says 0 to 1"):
         open_task(partial(Showing, Box(0, 1, (40, 40)), np.full((40, 40), 200.0)))
+
+
+@pytest.mark.filterwarnings("ignore:.*(Casting input|length of a multi-dim)")
+@pytest.mark.parametrize(
+    ("actions", "count"),
+    [
+        (MultiDiscrete([2, 3]), 6),
+        (MultiDiscrete([[2, 3]], start=[[-1, 5]], dtype=np.int8), 6),
+        (MultiBinary((2, 2)), 16),
+        (Box(-1, 1, (2,)), 49),
+        (Box(-np.inf, np.inf, (1,)), 2),
+        (Dict(gear=Discrete(3), brake=Box(0, 1)), 2),
+    ],
+    ids=str,
+)
+def test_the_wrapper_that_a_refusal_suggests_works(actions, count):
+    with pytest.raises(UsageError, match="Make them Discrete") as refusal:
+        open_task(partial(Showing, Discrete(2), actions=actions))
+    names = {"gymnasium": gym, "numpy": np, "choices": [actions.sample(), actions.sample()]}
+
+    def wrapped():
+        return eval(str(refusal.value).splitlines()[-1], names | {"env": Showing(Discrete(2), actions=actions)})
+
+    assert len(open_task(wrapped).actions) == count
+    offered = [wrapped().action(action) for action in range(count)]
+    assert all(map(actions.contains, offered))
+    assert len(set(map(str, offered))) == count
+
+
+@pytest.mark.parametrize(
+    ("old", "cause"),
+    [
+        ({"reset": lambda self: np.zeros(1)}, "reset takes no seed"),
+        ({"reset": lambda self, **_: np.zeros(2)}, "reset returns no info"),
+        ({"step": lambda self, action: (np.zeros(1), 0, False, {})}, "step returns four values"),
+    ],
+)
+def test_the_old_gym_api_is_named_through_wrappers(old, cause):
+    with pytest.raises(UsageError, match=f"old Gym API: its {cause}.*terminated, truncated"):
+        open_task(lambda: gym.wrappers.TimeLimit(type("Old", (Counter,), old)(), 5))

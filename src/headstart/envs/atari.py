@@ -139,7 +139,13 @@ class PlainEmulator:
         own = {name: value for name, value in options.items() if name not in ("noop_max", "max_episode_steps")}
         mode, difficulty = own.pop("mode", None), own.pop("difficulty", None)
         self._skip, self._most_noops = own.pop("frameskip", FRAMES_PER_STEP), options["noop_max"]
-        self._env = ale_py.AtariEnv(**own, mode=mode, difficulty=difficulty, frameskip=1, obs_type="ram")
+        try:
+            self._env = ale_py.AtariEnv(**own, mode=mode, difficulty=difficulty, frameskip=1, obs_type="ram")
+        except RuntimeError:
+            ale = ale_py.AtariEnv(own["game"]).ale
+            _check_offered(own["game"], "mode", mode, ale.getAvailableModes())
+            _check_offered(own["game"], "difficulty", difficulty, ale.getAvailableDifficulties())
+            raise
         self.ale = self._env.ale
         self.action_names = tuple(self._env.get_action_meanings())
         self.lives = self.frames = self._action = 0
@@ -172,6 +178,11 @@ class PlainEmulator:
     def _seen(self, screens: list[np.ndarray]) -> np.ndarray:
         self.lives, self.frames = self.ale.lives(), self.ale.getEpisodeFrameNumber()
         return np.array(Image.fromarray(np.maximum.reduce(screens)).resize((SIDE, SIDE), Image.Resampling.BOX))
+
+
+def _check_offered(game: str, name: str, value: int | None, offered: list[int]) -> None:
+    if value is not None and value not in offered:
+        raise UsageError(f"{game} has no {name} {value}. Choose from: {', '.join(map(str, offered))}.") from None
 
 
 class AtariLane:

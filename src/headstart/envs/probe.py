@@ -29,7 +29,7 @@ SUMS = 8  # an observation of more numbers is kept as this many weighted sums
 # Another machine rounds differently, and chaotic dynamics make that grow. Errors are shares of a value's range.
 ROUNDING = 3e-5
 JUMP = 1e-2  # more than rounding grows to between two observed steps
-STEPS_BEFORE_ROUNDING_GROWS = 8
+STEPS_BEFORE_ROUNDING_GROWS = 4
 
 _ENDINGS = ("went on", "terminated", "was truncated")
 

@@ -21,6 +21,8 @@ HUNG = (
 )
 
 _NUMBERS = (signal.SIGINT, signal.SIGTERM)
+_IN_PROCESS = (lanes.__name__,)
+_ANYWHERE = (lanes.__name__, workers.__name__)
 
 
 class StopRequest:
@@ -55,7 +57,7 @@ class StopRequest:
             wakeup.close()
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if self._env_hangs and _env_call(frame):
+        if self._env_hangs and _env_call(frame, _ANYWHERE):
             self._env_hangs = False
             raise Stopped(HUNG, number)
         if self._signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
@@ -65,23 +67,24 @@ class StopRequest:
     def _watch(self, arrivals: socket.socket, over: threading.Event) -> None:
         with arrivals:
             number = next((byte[0] for byte in iter(lambda: arrivals.recv(1), b"") if byte[0] in _NUMBERS), None)
-            if not (number and _env_stalls(SECONDS_FOR_ENV_TO_ANSWER, over.is_set)):
+            if not (number and _env_stalls(SECONDS_FOR_ENV_TO_ANSWER, _ANYWHERE, over.is_set)):
                 return
             self._env_hangs = True
             if sys.platform != "win32":
                 signal.pthread_kill(threading.main_thread().ident or 0, number)
             # Native code may not notice that, and the env may hang again as it closes. A notebook is left alive.
             end = time.monotonic() + 2 * SECONDS_FOR_ENV_TO_LET_GO
-            if _env_stalls(SECONDS_FOR_ENV_TO_LET_GO, lambda: time.monotonic() > end) and not hasattr(sys, "ps1"):
+            stalls = _env_stalls(SECONDS_FOR_ENV_TO_LET_GO, _IN_PROCESS, lambda: time.monotonic() > end)
+            if stalls and not hasattr(sys, "ps1"):
                 os.write(2, f"{HUNG}\n".encode())
                 os._exit(128 + number)
 
 
-def _env_stalls(seconds: float, is_over: Callable[[], bool]) -> bool:
+def _env_stalls(seconds: float, modules: tuple[str, ...], is_over: Callable[[], bool]) -> bool:
     """Watch the main thread until one call to an env has lasted `seconds`."""
     call, since = None, 0.0
     while not is_over():
-        current = _env_call(sys._current_frames().get(threading.main_thread().ident or 0))
+        current = _env_call(sys._current_frames().get(threading.main_thread().ident or 0), modules)
         if current is None or current is not call:
             call, since = current, time.monotonic()
         elif time.monotonic() - since >= seconds:
@@ -90,9 +93,9 @@ def _env_stalls(seconds: float, is_over: Callable[[], bool]) -> bool:
     return False
 
 
-def _env_call(frame: FrameType | None) -> FrameType | None:
+def _env_call(frame: FrameType | None, modules: tuple[str, ...]) -> FrameType | None:
     """The frame in which a lane waits for its env. Looking at the stack costs a step nothing."""
-    while frame and frame.f_globals.get("__name__") not in (lanes.__name__, workers.__name__):
+    while frame and frame.f_globals.get("__name__") not in modules:
         frame = frame.f_back
     return frame
 
