@@ -139,3 +139,11 @@ def test_the_wrapper_that_a_refusal_suggests_works(actions, count):
 def test_the_old_gym_api_is_named_through_wrappers(old, cause):
     with pytest.raises(UsageError, match=f"old Gym API: its {cause}.*terminated, truncated"):
         open_task(lambda: gym.wrappers.TimeLimit(type("Old", (Counter,), old)(), 5))
+
+
+def test_the_filter_that_a_refusal_suggests_works():
+    make = partial(Showing, Dict(mission=Text(9), at=Discrete(2), image=pixels(7, 7, 3)))
+    with pytest.raises(UsageError, match="FilterObservation") as refusal:
+        open_task(make)
+    task = open_task(lambda: eval(str(refusal.value).splitlines()[-1], {"gymnasium": gym, "env": make()}))
+    assert task.frames.shape == (2 + 7 * 7 * 3,)

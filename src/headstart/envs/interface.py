@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium import spaces
 
+from headstart.envs.spaces import describe_space
 from headstart.errors import UsageError
 
 MOST_ACTIONS = 250_000
@@ -15,10 +16,7 @@ _NEW_API = (
     "reset(self, *, seed=None, options=None) must return (observation, info), and step(self, action) must return "
     "(observation, reward, terminated, truncated, info)."
 )
-OLD_GYM_CLASS = (
-    "is an env of the old Gym package. Port it: `import gymnasium as gym`; " + _NEW_API + " Or run `pip install shimmy`"
-    ", and wrap it in a factory: lambda: shimmy.GymV21CompatibilityV0(env=MyEnv()), or V26 if step returns five values."
-)
+OLD_GYM_CLASS = f"is an env of the old Gym package. Port it with `import gymnasium as gym`. There, {_NEW_API}"
 
 
 def check_is_env(env: object) -> None:
@@ -62,6 +60,19 @@ def action_names(name: str, env: gym.Env[Any, Any]) -> tuple[str, ...]:
     return tuple(map(str, meanings if len(set(meanings)) == len(meanings) == count else range(count)))
 
 
+def check_parts_can_be_read(space: gym.Space[Any]) -> None:
+    """A Dict is the usual place for text, and the one where the wrapper that mends it can be spelled out."""
+    if not isinstance(space, spaces.Dict):
+        return
+    readable = [key for key, part in space.items() if _can_be_read(part)]
+    try:
+        describe_space(space)
+    except UsageError as error:
+        if readable:
+            wrapper = f"gymnasium.wrappers.FilterObservation(env, {readable})"
+            raise UsageError(f"{error} In a factory or a registered id of your own, use:\n  {wrapper}") from None
+
+
 def first_action(env: gym.Env[Any, Any]) -> int:
     return int(getattr(env.action_space, "start", 0))
 
@@ -72,6 +83,13 @@ def time_limit(env: gym.Env[Any, Any]) -> int | None:
     while isinstance(layers[-1], gym.Wrapper):
         layers.append(layers[-1].env)
     return min((int(limit) for each in layers if (limit := getattr(each, "_max_episode_steps", None))), default=None)
+
+
+def _can_be_read(space: gym.Space[Any]) -> bool:
+    try:
+        return bool(describe_space(space))
+    except UsageError:
+        return False
 
 
 def _old_api(name: str, sign: str) -> UsageError:

@@ -89,7 +89,7 @@ class Probe(Frozen):
         if len(apart := np.flatnonzero(errors > ROUNDING)):
             row, end = apart[0], OBSERVED_STEPS[apart[0]]
             if end <= STEPS_BEFORE_ROUNDING_GROWS or errors[row] > JUMP or not errors[:row].any():
-                parting = f"what it shows after {end} steps has changed" if end else "its first observation has changed"
+                parting = f"what it shows after step {end} has changed" if end else "its first observation has changed"
             else:
                 end = OBSERVED_STEPS[row - 1]
 
@@ -97,16 +97,19 @@ class Probe(Frozen):
         sizes = np.maximum(abs(paid), abs(was_paid))
         tolerance = (JUMP if errors.any() else ROUNDING) * np.maximum(sizes, np.median(sizes) if len(sizes) else 0)
         changes = [
-            (step, f"step {step + 1} paid {was_paid[step]:.6g}, and now pays {paid[step]:.6g}")
+            (step, "rewards", f"step {step + 1} paid {was_paid[step]:.6g}, and now pays {paid[step]:.6g}")
             for step in np.flatnonzero(abs(paid - was_paid) > tolerance)[:1]
         ]
         ending, was = (each[:end, 0].astype(int) % 3 for each in _common(self.endings, earlier.endings))
         changes += [
-            (step, f"at step {step + 1} the episode {_ENDINGS[was[step]]}, and now it {_ENDINGS[ending[step]]}")
+            (
+                step,
+                "endings",
+                f"at step {step + 1} the episode {_ENDINGS[was[step]]}, and now it {_ENDINGS[ending[step]]}",
+            )
             for step in np.flatnonzero(ending != was)[:1]
         ]
-        what = ("rewards" if "paid" in min(changes)[1] else "endings") if changes else "observations"
-        change = min(changes)[1] if changes else parting
+        _, what, change = min(changes, default=(end, "observations", parting))
         return change and f"its {what} differ: with the same seeds and actions, {change}"
 
 

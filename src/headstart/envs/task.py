@@ -186,6 +186,7 @@ def _probed_task(make_env: EnvFactory, env_id: str | None, given: dict[str, Any]
     with blaming(name):
         with closing(env):
             actions = interface.action_names(name, env)
+            interface.check_parts_can_be_read(env.observation_space)
             is_maze = type(env.unwrapped).__module__ == maze_family.ENTRY_POINT.partition(":")[0]
             frames = frame_format(env.observation_space, image_layout, shrink=not is_maze)
             first_action, time_limit, trace = interface.first_action(env), interface.time_limit(env), play(name, env)
