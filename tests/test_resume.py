@@ -274,7 +274,7 @@ class Failing(Counter):
     ],
 )
 def test_a_fault_ends_the_run_with_its_cause_and_a_good_checkpoint(tmp_path, monkeypatch, fault, error, message):
-    work = partial(headstart.train, partial(Failing, fault), **TINY_MLP)
+    work = partial(headstart.train, partial(Failing, fault), scale_rewards=False, **TINY_MLP)
     for name in ("straight", "broken"):
         work(tmp_path / name, steps=40)
     monkeypatch.setattr(Failing, "healthy", False)

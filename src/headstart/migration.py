@@ -20,6 +20,7 @@ def from_version_1(path: Path, kind: str, document: Document, arrays: Arrays) ->
         for index in range(len(document["columns"])):
             arrays[f"columns.{index}.value_scale"] = np.ones((), np.float32)
             arrays[f"columns.{index}.reward_size"] = np.zeros((), np.float32)
+        arrays |= {_fitted(name): array for name, array in arrays.items() if name.endswith(".gain")}
     elif kind == "checkpoint":
         _checkpoint(path, document["state"]["parts"], arrays)
 
@@ -37,6 +38,19 @@ def _checkpoint(path: Path, parts: Document, arrays: Arrays) -> None:
     for loop in (parts["training"]["loop"], parts.get("practice_data"), parts.get("distillation")):
         for actor in loop["actors"] if loop else ():
             actor["serving"] = []
+    _add_fitted_gains(parts)
+
+
+def _add_fitted_gains(state: Document) -> None:
+    for name, part in list(state.items()):
+        if name.endswith(".gain"):
+            state[_fitted(name)] = part
+        elif isinstance(part, dict):
+            _add_fitted_gains(part)
+
+
+def _fitted(name: str) -> str:
+    return f"{name.removesuffix('gain')}fitted_gain"
 
 
 def _add_normalisers(arrays: Arrays, prefix: str, columns: list[Document]) -> list[str]:

@@ -1,6 +1,7 @@
 """Keeping inputs and values at a size that a network can learn, whatever units the env has."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -58,14 +59,20 @@ class RewardScale(Stateful):
 
 
 class InputRange:
-    """Widens normalisers when play reaches values that random play never came near."""
+    """Widens a column's normalisers when play reaches values that random play never came near."""
 
-    def __init__(self, normalisers: Sequence[Normaliser]) -> None:
-        self._normalisers = normalisers
+    def __init__(self, column: Column, weights_learn: bool) -> None:
+        self._column, self._weights_learn = column, weights_learn
         self._limits: tuple[np.ndarray, np.ndarray] | None = None  # not known until the normalisers are fitted
 
     def see(self, frames: np.ndarray) -> None:
-        if self._limits is None or ((frames < self._limits[0]) | (frames > self._limits[1])).any():
-            for normaliser in self._normalisers:
-                normaliser.widen(frames)
-            self._limits = self._normalisers[0].limits()
+        if self._limits is not None and not ((frames < self._limits[0]) | (frames > self._limits[1])).any():
+            return
+        first, *_ = normalisers = cast(list[Normaliser], list(self._column.statistics))
+        was_new = first.new_features & (first.gain > 0)
+        for normaliser in normalisers:
+            normaliser.widen(frames)
+        if self._weights_learn and not first.frames.is_picture:
+            # A feature that has just begun to move starts with weights of 0, so that the policy stays as it is.
+            self._column.input_weights().mul_(was_new | ~first.new_features)
+        self._limits = first.limits()

@@ -22,7 +22,7 @@ from headstart.networks.spec import MOST_COLUMNS, ColumnSpec
 
 AGENT_FILE = "agent.safetensors"
 UNSTORED_WEIGHTS = 10_000_000  # room for the tables that match actions, which are rebuilt
-_WEIGHTS = re.compile(r"dynamics\.|columns\.\d+\.(layers|adapters|statistics)\.")
+_WEIGHTS = re.compile(r"dynamics\.|columns\.\d+\.(layers\.|adapters\.|statistics\.\d+\.(mean|gain))")
 
 # Code is never stored, but within one process an agent that was trained from a factory keeps it.
 _SPECS_WITH_FACTORIES: dict[str, list[ColumnSpec]] = {}

@@ -14,6 +14,9 @@ LEAST_PIXEL_SPREAD = 8
 LEAST_SHARE_OF_RANGE = 0.25
 MOST_SHARE_OF_DETAILS = 0.1
 LARGEST_FEATURE = 8  # after normalising
+# A feature that has outgrown its fit by this factor was only jittering then. It comes in quietly, as a new feature.
+OUTGROWN = 16
+LARGEST_NEW_FEATURE = 1
 
 
 class Normaliser(nn.Module):
@@ -21,6 +24,7 @@ class Normaliser(nn.Module):
 
     mean: Tensor
     gain: Tensor
+    fitted_gain: Tensor  # before any widening
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -28,6 +32,7 @@ class Normaliser(nn.Module):
         dtype = torch.float64 if task.frames.dtype == "float64" else torch.float32
         self.register_buffer("mean", torch.zeros(task.frames.shape, dtype=dtype))
         self.register_buffer("gain", torch.ones(() if task.frames.is_picture else task.frames.shape))
+        self.register_buffer("fitted_gain", self.gain.clone())
 
     def fit(self, samples: Tensor) -> Self:
         """`samples` is [count, *frame]."""
@@ -44,34 +49,40 @@ class Normaliser(nn.Module):
             gain = torch.where(extent > 0, 1 / variance.sqrt().clamp(min=LEAST_SHARE_OF_RANGE * extent), 0)
             mean = torch.where(extent > 0, mean, samples[0])
         self.mean.copy_(mean.round() if samples.dtype == torch.uint8 else mean)
-        self.gain.copy_(_in_bfloat16(gain))
+        self.fitted_gain.copy_(self.gain.copy_(_in_bfloat16(gain)))
         return self
+
+    @property
+    def new_features(self) -> Tensor:
+        """Those that random play did not move, or moved by next to nothing."""
+        return (self.fitted_gain == 0) | (self.gain * OUTGROWN < self.fitted_gain)
 
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest frame that need no widening."""
-        gain = self.gain.cpu().double()
-        reach = torch.where(gain > 0, self._largest / gain, 0)
-        return (self.mean.cpu() - reach).numpy(), (self.mean.cpu() + reach).numpy()
+        reach = torch.where(self.gain > 0, self._largest() / self.gain.double(), 0)
+        return (self.mean - reach).cpu().numpy(), (self.mean + reach).cpu().numpy()
 
     def widen(self, frames: np.ndarray) -> None:
         """Lower the gain of each feature that these frames would make huge."""
         reach = (torch.tensor(frames, device=self.mean.device).double() - self.mean).abs()
         reach = reach.max() if self.frames.is_picture else reach.amax(0)
-        most = _in_bfloat16(self._largest / reach)
-        self.gain.copy_(torch.where((reach > 0) & ((self.gain == 0) | (most < self.gain)), most, self.gain))
+        for _ in range(2):  # the first pass may show that a feature is a new one
+            most = _in_bfloat16(self._largest() / reach)
+            self.gain.copy_(torch.where((reach > 0) & ((self.gain == 0) | (most < self.gain)), most, self.gain))
 
     def copy_from(self, source: "Normaliser") -> None:
         """The same function of an observation, though the two tasks may store it as different frames."""
         theirs, ours = source.frames, self.frames
-        mean, gain = source.mean, source.gain
+        mean, ratio = source.mean, 1.0
         if theirs.shape != ours.shape:
             mean = resized(mean[None], ours.shape[:2])[0]
         if theirs.bounds != ours.bounds and not ours.is_image:  # an image's scale comes from its bounds
             (their_low, their_high), (low, high) = (each.bounds or (0, PIXEL_RANGE) for each in (theirs, ours))
             ratio = (their_high - their_low) / (high - low)
-            mean, gain = mean * ratio + (their_low - low) * PIXEL_RANGE / (high - low), gain / ratio
+            mean = mean * ratio + (their_low - low) * PIXEL_RANGE / (high - low)
         self.mean.copy_(mean.round() if ours.is_image and ours.dtype == "uint8" else mean)
-        self.gain.copy_(gain)
+        self.gain.copy_(source.gain / ratio)
+        self.fitted_gain.copy_(source.fitted_gain / ratio)
 
     def is_of_same_task(self, other: "Normaliser") -> bool:
         return (self.task_identity, self.frames.shape) == (other.task_identity, other.frames.shape)
@@ -83,9 +94,10 @@ class Normaliser(nn.Module):
         differing = (self.mean.cpu() - other.mean.cpu()).abs() * self.gain.cpu() > 1
         return bool(differing.float().mean() < MOST_SHARE_OF_DETAILS)
 
-    @property
-    def _largest(self) -> float:
-        return PIXEL_RANGE / LEAST_PIXEL_SPREAD if self.frames.is_picture else LARGEST_FEATURE
+    def _largest(self) -> Tensor | float:
+        if self.frames.is_picture:
+            return PIXEL_RANGE / LEAST_PIXEL_SPREAD
+        return torch.where(self.new_features, LARGEST_NEW_FEATURE, LARGEST_FEATURE)
 
 
 def resized(pictures: Tensor, sides: tuple[int, ...]) -> Tensor:

@@ -107,7 +107,9 @@ def in_key_order_of(frames: FrameFormat, network: Network) -> Network:
         tasks = tuple(task.model_copy(update={"frames": frames}) for task in column.spec.tasks)
         column.spec = column.spec.model_copy(update={"tasks": tasks})
     for normaliser in (each for each in network.modules() if isinstance(each, Normaliser)):
-        normaliser.frames, normaliser.mean, normaliser.gain = frames, normaliser.mean[places], normaliser.gain[places]
+        normaliser.frames = frames
+        for buffer in normaliser.buffers():
+            buffer.copy_(buffer[places])
     return network
 
 

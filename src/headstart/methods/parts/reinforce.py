@@ -51,16 +51,11 @@ def reinforce(run: Run, network: Network, guide: Guide | None = None) -> list[Ph
     learner.optimizer.lock(network.top.parameters_of(frozen).values())
     inputs_learn = settings.learning_rate > 0 and network.top.spec.layers[0].name not in frozen
     if inputs_learn or len(network.columns) - 1 not in network.inheritance.normalisers:
-        actor.input_range = input_range(network)
+        actor.input_range = input_range(network, inputs_learn and not settings.lock_practised)
     actor.reward_scale = learner.reward_scale
     training = run.keep("training", Training(run, network, Loop([actor], learner), guide.chores if guide else ()))
     return [
-        survey(
-            run,
-            network,
-            *([guide.teacher.network] if guide else []),
-            inputs_learn=inputs_learn and not settings.lock_practised,
-        ),
+        survey(run, network, *([guide.teacher.network] if guide else [])),
         Do("start-up", learner.sync_target),
         *(practise(run, training, learner) if settings.practice != "none" else []),
         Train(training),

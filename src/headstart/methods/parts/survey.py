@@ -17,8 +17,8 @@ from headstart.training.run import Run
 MOST_LANES = 4
 
 
-def survey(run: Run, *networks: Network, inputs_learn: bool = True) -> Phase:
-    """Fill in the normalisers of networks that play the same tasks. The first is the one that learns."""
+def survey(run: Run, *networks: Network) -> Phase:
+    """Fill in the normalisers of networks that play the same tasks."""
 
     def fill() -> None:
         for index, task in enumerate(networks[0].tasks):
@@ -29,19 +29,15 @@ def survey(run: Run, *networks: Network, inputs_learn: bool = True) -> Phase:
                         *earlier, ours = network.normalisers_of(column)[: index + 1]
                         inherited = network.inheritance.normalisers.get(place, [])
                         ours.copy_from(_choose(run, ours, inherited, earlier, fitted))
-        learner = networks[0]
-        if inputs_learn and not learner.tasks[0].frames.is_picture:
-            # A feature that has not moved yet gets weights of 0, so that the policy stays as it is when it does.
-            learner.top.input_weights().mul_(learner.statistics(learner.top).gain != 0)
 
     return Do("statistics", fill)
 
 
-def input_range(network: Network) -> InputRange | None:
+def input_range(network: Network, weights_learn: bool = True) -> InputRange | None:
     """For frames that nothing bounds. The tasks of a student share one normaliser there, so all widen together."""
     if network.top.spec.scaling != "centre" or any(task.frames.bounds for task in network.tasks):
         return None
-    return InputRange(network.normalisers_of(network.top))
+    return InputRange(network.top, weights_learn)
 
 
 def _choose(
