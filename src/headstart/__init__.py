@@ -1,11 +1,13 @@
 """Make a deep RL agent learn a new task sooner by reusing what is at hand, and measure whether that helped."""
 
 import importlib
+import logging
 import os
 from typing import TYPE_CHECKING, Any
 
 from headstart.envs.maze_family import register_mazes
 from headstart.errors import EnvError, HeadstartError, RunError, Stopped, UsageError
+from headstart.text import make_printable
 
 if TYPE_CHECKING:
     from headstart.api.agents import evaluate, load
@@ -52,6 +54,7 @@ __all__ = [
 # Read when torch loads. Left alone, its idle threads spin for milliseconds on the cores that the emulators need.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 register_mazes()
+logging.getLogger("headstart").addFilter(make_printable)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from headstart.api.outputs import replacing
-from headstart.envs.task import EnvLike, Task, open_task
+from headstart.envs.task import EnvLike, Task, find_spec, open_task
 from headstart.errors import UsageError
 from headstart.learning.device import Compute, choose_device
 from headstart.learning.policies import Player
@@ -125,5 +125,6 @@ def _task_like(agent: Agent, env: EnvLike, env_args: Mapping[str, Any] | None) -
         if len({task.identity for task in own}) > 1:
             names = "; ".join(task.name for task in own)
             raise UsageError(f"{agent.name} plays several tasks of that id: {names}. Choose one with --env-arg.")
+        find_spec(env)  # type: ignore[arg-type]  # if the user gave it, this names its module
         return own[0]
     return open_task(env, env_args, agent.origin.settings.get("image_layout", "auto"))

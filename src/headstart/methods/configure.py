@@ -36,6 +36,7 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     practice_only: bool = False
     practice_from: Path | None = None
+    task: Task | None = None  # `env`, if it has been opened already
 
 
 def method_of(request: Request, name: str) -> Method:
@@ -58,7 +59,7 @@ def new_config(request: Request) -> tuple[RunConfig, list[Agent]]:
         tasks = [lesson.task for lesson in lessons(sources)]
         settings = student_settings(tasks, preset, request.settings)
     else:
-        tasks = [_open_task(request, request.env, request.env_args, "auto")]
+        tasks = [request.task or _open_task(request, request.env, request.env_args, "auto")]
         settings = task_settings(tasks[0], preset, request.settings, method.defaults_for(sources))
     records = tuple(record_source(source.name, source.digest()) for source in sources)
     return RunConfig(
@@ -108,7 +109,7 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
         tasks = tuple(lesson.task for lesson in lessons(sources))
     else:
         task = _open_task(request, request.env, request.env_args or stored.tasks[0].env_args, settings["image_layout"])
-        if difference := task.difference_from(stored.tasks[0]):
+        if difference := task.difference_from(stored.tasks[0], resuming=True):
             raise UsageError(
                 f"{request.out} holds a run on another task: {difference}. "
                 "Give the same task to continue that run, or another --out to start a new one."

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from headstart import storage
+from headstart.envs.modules import StoredName
 from headstart.envs.task import Task
 from headstart.training.sources import SourceRecord
 
@@ -26,7 +27,7 @@ Status = Literal["running", "stopped", "failed", "finished"]
 class RunConfig(storage.Frozen):
     """What was asked for. It is fixed at the first start; only `steps` can grow."""
 
-    method: str  # "distill" for a student
+    method: StoredName  # "distill" for a student
     preset: str
     tasks: tuple[Task, ...]
     sources: tuple[SourceRecord, ...] = ()

@@ -24,7 +24,7 @@ def serve_action(task: Task) -> int | None:
 def lanes_to_serve(lanes: Sequence[int], step: Step) -> list[int]:
     """Those that lost a life, and play on."""
     ended = {game.lane for game in step.finished}
-    return [lane for lane, terminal in zip(lanes, step.terminal, strict=True) if terminal and lane not in ended]
+    return [lane for lane, lost in zip(lanes, step.life_lost, strict=True) if lost and lane not in ended]
 
 
 class StallWatch:
