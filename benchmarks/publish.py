@@ -1,4 +1,4 @@
-"""Keep the results of finished studies as small tables in docs/results, and remake the page's tables and figures.
+"""Keep the curves of finished studies in docs/results, and from them remake the page's tables and figures.
 
 `python -m benchmarks.publish runs/maze-transfer` takes in that study. With no folder, it only remakes the page.
 """
@@ -7,8 +7,7 @@ import csv
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
@@ -18,10 +17,14 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
-from headstart.reports import comparison, drawing, measures
-from headstart.reports.intervals import Estimate, typical
+from headstart.reports import drawing, wording
+from headstart.reports.analysis import contest_of
 from headstart.reports.runs import collect
-from headstart.reports.targets import Arm, Target, group_into_targets
+from headstart.reports.targets import Target, group_into_targets
+from headstart.statistics.curves import Curve, steps_to_hold
+from headstart.statistics.intervals import median
+from headstart.statistics.speedup import charged_steps
+from headstart.statistics.verdicts import Contest, Finding, judge
 from headstart.studies.manifest import BASELINE
 
 FOLDER = Path(__file__).parent.parent / "docs/results"
@@ -29,140 +32,129 @@ PAGE = FOLDER.with_suffix(".md")
 TABLE = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 MOST_PANELS_ACROSS = 7
 
-Row = dict[str, Any]
-
 
 def take_in(study: Path) -> None:
     collection = collect([study])
-    if unfinished := [run.name for run in collection.runs if run.status != "finished"]:
-        sys.exit(f"Not finished: {', '.join(unfinished)}")
-    arms = [(target, arm) for target in group_into_targets(collection) for arm in target.arms]
-    _write(FOLDER / f"{collection.title}.csv", (_summary(target, arm) for target, arm in arms))
-    _write(FOLDER / f"{collection.title}-curves.csv", (row for target, arm in arms for row in _curves(target, arm)))
+    targets = group_into_targets(collection)
+    rows = [row for target in targets for row in _rows(target)]
+    if not rows or _outcomes(list(_contests(rows).values())) != _outcomes(list(map(contest_of, targets))):
+        sys.exit(f"The curves of {study} alone do not give its report's figures. See the doubts in that report.")
+    with (FOLDER / f"{collection.title}-curves.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
 
 
-def _summary(target: Target, arm: Arm) -> Row:
-    """The report's verdict, and a stricter speed-up than its own: all the way to the score that dqn ends on."""
-    assert target.baseline
-    stick = measures.yardstick(target, arm.measured)
-    final, dqn_final = (
-        typical([measures.final_score(seed.curve, stick.horizon_steps) for seed in side.measured])
-        for side in (arm, target.baseline)
-    )
-    row = {"target": target.name, "method": arm.label, "seeds": len(arm.measured), **_columns("final", final)}
-    if arm is not target.baseline:
-        row["verdict"] = comparison.compare(target, arm).verdict
-    if stick.threshold is None:  # dqn never learned, and to reach its score would mean nothing
-        return row
-    stick = replace(stick, threshold=dqn_final.value)
-    seeds, baseline = ([measures.measure(target, s, stick) for s in side.measured] for side in (arm, target.baseline))
-    row["reached"] = sum(seed.to_threshold is not None for seed in seeds)
-    row["steps"] = round(geometric_mean(seed.charged.steps for seed in seeds))
-    if arm is target.baseline:
-        return row
-    return row | {
-        **_columns("speedup", comparison.speedup([(seeds, baseline)], "steps")),
-        **_columns("charged", comparison.speedup([(seeds, baseline)], "total_samples")),
-        **_columns("for_good", comparison.speedup_for_good(target, arm, target.baseline, stick)),
-        "bound": comparison.bound(seeds, baseline),
-    }
-
-
-def _columns(name: str, estimate: Estimate) -> Row:
-    values = {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
-    return {column: None if value is None else round(value, 2) for column, value in values.items()}
-
-
-def _curves(target: Target, arm: Arm) -> Iterator[Row]:
-    for seed in arm.measured:
-        scores = np.maximum(seed.curve.scores, target.no_skill_score) if target.is_maze else seed.curve.scores
-        yield {
+def _rows(target: Target) -> Iterator[dict[str, Any]]:
+    for arm, seed in ((each, seed) for each in target.arms for seed in each.measured):
+        curve = seed.curve
+        scores = np.maximum(curve.scores, target.no_skill_score) if target.is_maze else curve.scores
+        row = {
             "target": target.name,
             "method": arm.label,
-            "seed": seed.run.seed,
-            "eval_every": int(seed.curve.steps[1]),
-            "last_step": int(seed.curve.steps[-1]),
-            "scores": " ".join(f"{score:.4g}" for score in scores),
+            "seed": seed.run.entry.seed,
+            "no_skill_score": target.no_skill_score,
+            "threshold": target.threshold,
+            "stop_score": curve.stop_score,
+            "budget": int(curve.budget),
+            "eval_every": int(curve.steps[1]),
+            "last_step": int(curve.steps[-1]),
+            "scores": " ".join(f"{score:.6g}" for score in scores),
         }
+        yield {name: "" if value is None else str(value) for name, value in row.items()}
+
+
+def _outcomes(contests: list[Contest]) -> list[list[list[str]]]:
+    by_task, overall = judge(contests)
+    return [[_outcome(finding) for finding in findings.values()] for findings in (*by_task, overall)]
+
+
+def _outcome(finding: Finding | None) -> list[str]:
+    return [wording.speedup_figure(finding and finding.speedup), finding.verdict if finding else "cannot tell"]
+
+
+def _contests(rows: list[dict[str, str]]) -> dict[str, Contest]:
+    curves: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        scores = np.array(row["scores"].split(), float)
+        steps = np.minimum(np.arange(len(scores)) * float(row["eval_every"]), float(row["last_step"]))
+        curves[row["target"]][row["method"]].append(
+            Curve(steps, scores, int(row["budget"]), _number(row["stop_score"]))
+        )
+    marks = {row["target"]: (float(row["no_skill_score"]), _number(row["threshold"])) for row in rows}
+    return {name: Contest(each.pop(BASELINE, []), dict(each), *marks[name]) for name, each in curves.items()}
+
+
+def _number(text: str) -> float | None:
+    return float(text) if text else None
+
+
+def published(study: str) -> dict[str, Contest]:
+    with (FOLDER / f"{study}-curves.csv").open(newline="") as file:
+        return _contests(list(csv.DictReader(file)))
 
 
 def table(study: str) -> str:
-    lines = [
-        "| Target | Method | Final score | Seeds that reach dqn's | Steps | Speed-up | For good | With its price "
-        "| Verdict |",
-        "|---|---|---|---|---|---|---|---|---|",
-    ]
-    for row in _read(FOLDER / f"{study}.csv"):
-        cells = (
-            _short(row["target"]) if row["method"] == BASELINE else "",
-            row["method"],
-            _interval(row, "final", ",.1f"),
-            row["reached"] and f"{row['reached']} of {row['seeds']}",
-            row["steps"] and f"{int(row['steps']):,}",
-            f"{row['bound']} {_interval(row, 'speedup', '.2f')}".strip(),
-            _interval(row, "for_good", ".2f"),
-            row["charged"] and f"{float(row['charged']):.2f}",
-            row["verdict"],
+    contests = published(study)
+    by_task, overall = judge(list(contests.values()))
+    rows = [["Target", "Method", "Final score", "Seeds that hold it", "Steps", "Lasting speed-up", "Verdict"]]
+    rows.append(["---"] * len(rows[0]))
+    for (target, contest), findings in zip(contests.items(), by_task, strict=True):
+        threshold = wording.number(contest.yardstick([]).threshold)
+        rows.append(
+            [f"{_short(target)}, threshold {threshold}", BASELINE, *_measures(contest, contest.baseline), "", ""]
         )
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join([*lines, ""])
+        rows += [
+            ["", m, *_measures(contest, curves), *_outcome(findings.get(m))] for m, curves in contest.methods.items()
+        ]
+    rows += [[f"Over {len(each.tasks)} targets", label, "", "", "", *_outcome(each)] for label, each in overall.items()]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows).replace(f", threshold {wording.NOTHING}", "")
 
 
-def _interval(row: Row, name: str, form: str) -> str:
-    value, low, high = (row[name + end] and format(float(row[name + end]), form) for end in ("", "_low", "_high"))
-    return f"{value} ({low} to {high})" if low != high else value
+def _measures(contest: Contest, curves: list[Curve]) -> list[str]:
+    stick = contest.yardstick(curves)
+    final = wording.with_interval(median([curve.final_score(stick.horizon_steps) for curve in curves]))
+    if stick.threshold is None:
+        return [final, "", ""]
+    held = [steps_to_hold(curve, stick) for curve in curves]
+    steps = geometric_mean(charged_steps(*pair, stick.horizon_steps) for pair in zip(curves, held, strict=True))
+    return [final, f"{len(held) - held.count(None)} of {len(held)}", f"{steps:,.0f}"]
 
 
 def draw(study: str) -> None:
-    lines: dict[str, dict[str, list[tuple[np.ndarray, np.ndarray]]]] = defaultdict(lambda: defaultdict(list))
-    for row in _read(FOLDER / f"{study}-curves.csv"):
-        scores = np.array(row["scores"].split(), float)
-        steps = np.minimum(np.arange(len(scores)) * int(row["eval_every"]), int(row["last_step"]))
-        lines[row["target"]][row["method"]].append((steps, scores))
-    methods = list(dict.fromkeys(method for each in lines.values() for method in each if method != BASELINE))
-    panels, per_target = list(product(lines, methods)), len(methods)
+    contests = published(study)
+    methods = list(dict.fromkeys(method for contest in contests.values() for method in contest.methods))
+    panels, per_target = list(product(contests, methods)), len(methods)
     across = per_target if per_target <= MOST_PANELS_ACROSS else -(-per_target // 2)
     down = -(-len(panels) // across)
     with matplotlib.style.context(["default", drawing.STYLE]):
         figure = Figure(figsize=(min(3.4 * across, 12), 0.5 + 1.9 * down), layout="constrained")
         grid = figure.subplots(down, across, sharex=True, sharey="row", squeeze=False)
         for axes, (target, method) in zip(grid.flat, panels, strict=False):
-            if method not in lines[target]:
+            if method not in (contest := contests[target]).methods:
                 axes.set_visible(False)
                 continue
             axes.set_title(f"{method}\n{_short(target)}", size=9)
             axes.locator_params(nbins=3)
-            drawing.band(axes, lines[target][BASELINE], drawing.BASELINE_COLOUR)
-            drawing.band(axes, lines[target][method], drawing.COLOURS[1])
+            sides = ((contest.baseline, drawing.BASELINE_COLOUR), (contest.methods[method], drawing.COLOURS[1]))
+            for curves, colour in sides:
+                drawing.band(axes, [(curve.steps, curve.scores) for curve in curves], colour)
         figure.supxlabel("RL steps. Grey is dqn.", size=9)
         figure.supylabel("Score", size=9)
         figure.savefig(FOLDER / f"{study}.png", dpi=90)
 
 
 def page_with_tables() -> str:
-    return TABLE.sub(lambda found: found[1] + table(found[2]) + found[3], PAGE.read_text())
+    return TABLE.sub(lambda found: found[1] + table(found[2]) + found[3], PAGE.read_text(encoding="utf-8"))
 
 
 def _short(target: str) -> str:
     return re.sub(r"headstart/|(NoFrameskip)?-v\d", "", target)
 
 
-def _write(path: Path, rows: Iterable[Row]) -> None:
-    rows = list(rows)
-    with path.open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-
-
-def _read(path: Path) -> list[Row]:
-    with path.open(newline="") as file:
-        return [defaultdict(str, row) for row in csv.DictReader(file)]  # a column that no row fills is left out
-
-
 if __name__ == "__main__":
     for folder in sys.argv[1:]:
         take_in(Path(folder))
-    PAGE.write_text(page_with_tables())
-    for _, name, _ in TABLE.findall(PAGE.read_text()):
+    PAGE.write_text(page_with_tables(), encoding="utf-8")
+    for _, name, _ in TABLE.findall(PAGE.read_text(encoding="utf-8")):
         draw(name)

@@ -15,6 +15,7 @@ from test_report_folders import rise, write_run, write_study
 import headstart
 from headstart import storage
 from headstart.reports.output import figure_signature
+from headstart.text import format_score
 
 HOSTILE = "=1+1 <script>alert(1)</script> $\\nosuch{$ _é"
 CURVES = {"dqn": (7, 8, 9), "practice": (1, 2, 2), HOSTILE: (6, 8, 9)}
@@ -56,7 +57,10 @@ def test_the_files_agree_with_each_other(study, report):
     assert [row["verdict"] for row in rows] == ["baseline", "helped", "cannot tell"]
     assert float(rows[1]["speedup_steps"]) == pytest.approx((7 * 8 * 9 / 4) ** (1 / 3))
     assert (rows[2]["target"], rows[2]["label"]) == (f"'@{HOSTILE}", f"'{HOSTILE}")
-    assert "practice: helped. 5.01x fewer steps (95% interval" in report.text
+    low, high = (format_score(float(rows[1][f"speedup_steps_{end}"])) for end in ("low", "high"))
+    figure = f"The lasting speed-up is 5.01x (95%: {low}x to {high}x)."
+    assert f"practice: helped. 5.01x fewer steps.\n  {figure}" in report.text
+    assert figure in report.page.read_text(encoding="utf-8").replace("\N{MULTIPLICATION SIGN}", "x")
 
 
 def test_every_figure_is_a_png_and_a_pdf_and_only_our_stale_ones_go(study, report):
@@ -121,5 +125,5 @@ def test_the_page_in_a_browser_wide_and_narrow(report, tmp_path):
         assert view["verdicts"] == ["practice\nHelped", f"{HOSTILE}\nCannot tell from these seeds"]
         assert view["images"] == [True] * 9
         assert (view["scripts"], view["overflow"]) == (0, 0)
-        for words in ("fewer steps", "95% interval", "Jumpstart", "The price of the head start", "share one practice"):
+        for words in ("fewer steps", "95%: ", "Jumpstart", "Upfront cost", "share one practice"):
             assert words in view["text"]

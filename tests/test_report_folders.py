@@ -1,18 +1,19 @@
-"""Which runs a report finds and how it groups and prices them. The other report tests use these synthetic folders."""
+"""Which runs a report finds and how it groups them. The other report tests use these synthetic folders."""
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
-from headstart.envs.task import Task
+from headstart.envs.task import Task, open_task
 from headstart.errors import UsageError
-from headstart.reports.results import analyse
+from headstart.reports.analysis import analyse
 from headstart.reports.runs import collect
 from headstart.reports.targets import group_into_targets
 from headstart.settings.schema import Settings
 from headstart.studies.manifest import Manifest, StudyRun, write_manifest
-from headstart.training.folder import RunConfig, SourceRecord, Summary, read_config, write_config, write_summary
+from headstart.training.folder import RunConfig, Summary, read_config, write_config, write_summary
 
 GAP = 100  # steps between evaluations, in which 10 games are played and 2 seconds pass
 FRAMES = {"space": {"type": "Box", "shape": [4]}, "layout": "flat", "shape": [4], "dtype": "float32", "bounds": None}
@@ -30,7 +31,9 @@ def rise(at, top=100, points=11):
 def write_run(folder, scores, method="dqn", seed=0, *, tasks=None, settings=None, config=None, cut=0, **summary):
     folder.mkdir(parents=True)
     steps = GAP * (len(scores) - 1)
-    values = Settings(n_step=3, gamma=0.99).as_dict() | {"steps": steps, "seed": seed} | (settings or {})
+    values = (
+        Settings(n_step=3, gamma=0.99, eval_every=GAP).as_dict() | {"steps": steps, "seed": seed} | (settings or {})
+    )
     write_config(
         folder,
         RunConfig(
@@ -68,10 +71,6 @@ def methods_of(*paths):
     return {method.label: method for method in results_of(*paths).targets[0].methods}
 
 
-def source(path, digest="0"):
-    return {"sources": [SourceRecord(path=str(path), digest=digest)]}
-
-
 def test_a_run_from_before_a_setting_existed_is_a_seed_beside_newer_ones(tmp_path):
     older, _ = write_seeds(tmp_path, "dqn", [rise(3), rise(4)])
     config = read_config(older)
@@ -102,11 +101,38 @@ def test_dqn_with_practice_is_no_baseline(tmp_path):
     assert list(methods_of(tmp_path)) == ["dqn (practice=none)", "dqn (practice=once)"]
 
 
-def test_sources_from_different_tasks_make_different_methods(tmp_path):
-    for seed, name in enumerate(["A-v0", "A-v0", "B-v0"]):
-        expert = write_run(tmp_path / f"expert{seed}", rise(2), seed=seed, tasks=[task_named(name)])
-        write_run(tmp_path / "runs" / str(seed), rise(2), "finetune", seed, config=source(expert, str(seed)))
-    assert [method.runs for method in methods_of(tmp_path / "runs").values()] == [2, 1]
+def test_a_variant_equal_to_dqn_is_shown_and_explained(tmp_path):
+    runs = write_seeds(tmp_path, "dqn", [rise(3), rise(4), rise(5)])
+    entries = [{"folder": run.name, "seed": seed} for seed, run in enumerate(runs)]
+    write_study(tmp_path, entries + [entry | {"label": "same"} for entry in entries])
+    comparison = methods_of(tmp_path)["same"].comparison
+    assert (comparison.verdict, comparison.effects.speedups["steps"].value) == ("cannot tell", 1)
+    assert "share their runs" in comparison.doubts[0]
+
+
+@pytest.mark.parametrize("in_a_study", [False, True])
+def test_tasks_that_pay_differently_are_not_compared_or_pooled(tmp_path, in_a_study):
+    def paying(unit):
+        return open_task(lambda: gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: reward * unit))
+
+    old, new, entries = paying(1), paying(1.3), []
+    for label, seed, task in [("dqn", 0, old), ("dqn", 1, paying(1)), ("dqn", 2, new), ("practice", 0, new)]:
+        write_run(tmp_path / f"{label}{seed}", rise(3 + seed), label, seed, tasks=[task])
+        entries.append({"folder": f"{label}{seed}", "label": label, "method": label, "seed": seed})
+    if in_a_study:
+        write_study(tmp_path, entries)
+    first, second = results_of(tmp_path).targets
+    assert [[(m.label, m.runs) for m in each.methods] for each in (first, second)] == [
+        [("dqn", 2)],
+        [("dqn", 1), ("practice", 1)],
+    ]
+    assert "paid 1, and now pays 1.3" in second.notes[0]
+
+
+def test_tasks_without_a_probe_are_told_apart_by_their_first_observation(tmp_path):
+    write_run(tmp_path / "a", rise(3))
+    write_run(tmp_path / "b", rise(4), seed=1, tasks=[task_named().model_copy(update={"identity": "other"})])
+    assert len(results_of(tmp_path).targets) == 2
 
 
 def test_a_run_given_twice_counts_once(tmp_path):
@@ -143,7 +169,7 @@ def test_training_games_stand_in_for_evaluations(tmp_path):
     write_seeds(tmp_path, "dqn", [rise(6), rise(7), rise(8)], **unevaluated)
     write_seeds(tmp_path, "practice", [rise(2)] * 3, **unevaluated)
     target = results_of(tmp_path).targets[0]
-    assert "training games" in target.notes[0]
+    assert "training episodes" in target.notes[0]
     assert [seed.to_threshold.steps for seed in target.methods[0].seeds] == [600, 700, 800]
     assert target.methods[1].comparison.verdict == "helped"
     assert target.methods[1].comparison.effects.jumpstart is None
@@ -164,39 +190,6 @@ def test_a_foreign_config_is_left_out_and_named(tmp_path):
 def test_a_path_without_runs_is_refused(tmp_path, name, message):
     with pytest.raises(UsageError, match=message):
         results_of(tmp_path / name)
-
-
-def test_the_price_charges_each_earlier_run_once(tmp_path):
-    def phases(**seconds):
-        return {"seconds_by_phase": {"evaluation": 5000, "checkpoints": 7000} | seconds}
-
-    write_run(tmp_path / "expert", rise(2), samples={"statistics": 7}, **phases(training=30))
-    write_run(tmp_path / "student", [0] * 4, "distill", tasks=[task_named("A"), task_named("B")], **phases(training=9))
-    write_run(tmp_path / "practice", [0], "practice", samples={"practice": 50}, **phases(practice=4))
-    write_run(tmp_path / "target", rise(2), "nested", samples={"statistics": 3}, **phases(training=900, statistics=1))
-    write_study(
-        tmp_path,
-        [
-            {"folder": "expert", "role": "expert"},
-            {"folder": "student", "role": "student", "needs": ["expert"]},
-            {"folder": "practice", "role": "practice", "needs": ["expert"]},
-            {"folder": "target", "label": "nested", "method": "nested", "needs": ["student", "practice"]},
-        ],
-    )
-    price = methods_of(tmp_path)["nested"].price
-    assert price.samples_by_purpose == {"statistics": 10, "sources": 1000, "distillation": 600, "practice": 50}
-    assert (price.samples, price.seconds) == (1660, 44)
-
-
-def test_a_supplied_agent_is_priced_from_its_folder_or_called_unknown(tmp_path):
-    expert = write_run(tmp_path / "expert", rise(2))
-    write_seeds(tmp_path / "runs", "finetune", [rise(2)] * 2, config=source(expert / "agent.safetensors"))
-    write_run(tmp_path / "runs" / "k", rise(2), "kickstart", config=source(tmp_path / "gone.safetensors"))
-    finetune, kickstart = methods_of(tmp_path / "runs").values()
-    assert (finetune.price.samples, kickstart.price.samples) == (1000, 0)
-    assert "share the same sources" in finetune.comparison.notes[0]
-    assert "taken from their run folders" in finetune.comparison.notes[1]
-    assert "unknown cost" in kickstart.comparison.notes[0]
 
 
 def test_a_chain_gives_forward_transfer_and_forgetting(tmp_path):
@@ -223,6 +216,6 @@ def test_a_chain_gives_forward_transfer_and_forgetting(tmp_path):
     assert len(results.runs) == 9
 
 
-def test_the_practice_papers_curve_is_the_mean_of_the_last_100_games(tmp_path):
+def test_the_practice_papers_curve_is_the_mean_of_the_last_100_episodes(tmp_path):
     curve = collect([write_run(tmp_path / "a", np.arange(151.0).tolist())]).runs[0].history.by_episode
     assert (curve.scores[9], curve.scores[-1], curve.episodes[-1]) == (5.5, 100.5, 150)

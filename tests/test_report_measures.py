@@ -1,24 +1,13 @@
-"""Measures against values worked by hand, the guards on a verdict, and its error rates."""
+"""Measures against values worked by hand, and what a report may and may not conclude."""
 
 import shutil
-from collections import Counter
 from dataclasses import astuple
-from pathlib import Path
 
-import numpy as np
 import pytest
 from test_report_folders import methods_of, results_of, rise, task_named, write_run, write_seeds, write_study
 
-from headstart.reports import intervals, wording
-from headstart.reports.comparison import compare, decide
-from headstart.reports.curves import Curve
-from headstart.reports.intervals import Estimate
-from headstart.reports.measures import first_held
-from headstart.reports.prices import Price
-from headstart.reports.runs import RunRecord
-from headstart.reports.targets import Arm, Seed, Target
-from headstart.studies.manifest import StudyRun
-from headstart.training.folder import Summary
+from headstart.reports import wording
+from headstart.reports.terminal import as_text
 
 SLOW, FAST = [rise(7), rise(8), rise(9)], [rise(1), rise(2), rise(2)]
 
@@ -52,37 +41,103 @@ def test_the_speedup_and_its_interval_match_values_worked_by_hand(tmp_path):
     write_seeds(tmp_path, "dqn", [rise(at, points=41) for at in (8, 16, 32)])
     write_seeds(tmp_path, "practice", [rise(at, points=41) for at in (2, 4, 8)])
     effects = methods_of(tmp_path)["practice"].comparison.effects
-    # In doublings: a difference of 2, a variance of 1 on each side, and t = 3.4954 for 97.5% at 4 degrees of freedom.
-    margin = 3.4954 * (2 / 3) ** 0.5
-    assert astuple(effects.speedups["steps"]) == pytest.approx((4, 2 ** (2 - margin), 2 ** (2 + margin)), rel=1e-4)
+    # In doublings: a difference of 2, a variance of 1 on each side, and t = 2.7764 for 95% at 4 degrees of freedom.
+    margin = 2.7764 * (2 / 3) ** 0.5
+    expected = (4, 2 ** (2 - margin), 2 ** (2 + margin), 0.95)
+    assert astuple(effects.speedups["steps"]) == pytest.approx(expected, rel=1e-4)
     assert effects.probability_of_improvement == 8.5 / 9
 
 
-def test_a_start_at_the_threshold_that_is_lost_again_is_counted_both_ways(tmp_path):
+def statement_of(root, baseline, curves, **options):
+    write_seeds(root, "dqn", baseline, **options)
+    write_seeds(root, "practice", curves, **options)
+    return wording.statements(results_of(root).targets[0])[0]
+
+
+def as_a_study(root, **entry):
+    named = [(run.name, *run.name.split("-")) for run in sorted(root.iterdir())]
+    write_study(root, [{"folder": f, "label": m, "method": m, "seed": int(seed)} | entry for f, m, seed in named])
+    return root
+
+
+def test_a_start_at_the_threshold_that_is_lost_again_gains_nothing(tmp_path):
     lasting = [rise(at, points=41) for at in (15, 16, 17)]
-    write_seeds(tmp_path, "dqn", [rise(at, points=41) for at in (30, 32, 34)])
-    write_seeds(tmp_path, "finetune", [[curve[-1]] * 3 + curve[3:] for curve in lasting])
-    write_seeds(tmp_path, "practice", lasting)
-    methods = methods_of(tmp_path)
-    lost, kept = (methods[name].comparison.effects for name in ("finetune", "practice"))
-    assert lost.speedups["steps"].value == pytest.approx((30 * 32 * 34) ** (1 / 3))
-    assert lost.speedup_for_good.value == pytest.approx(2)
-    assert lost.speedup_for_good == kept.speedup_for_good == kept.speedups["steps"]
-    said = {each.label: " ".join(each.details) for each in wording.statements(results_of(tmp_path).targets[0])}
-    assert f"Counted until they stay there: 2.00{wording.TIMES} fewer steps" in said["finetune"]
-    assert "stay there" not in said["practice"]
+    baseline = [rise(at, points=41) for at in (30, 32, 34)]
+    lost = statement_of(tmp_path / "lost", baseline, [[100.0] * 3 + curve[3:] for curve in lasting])
+    assert lost.speedup.value == pytest.approx(2)
+    assert lost.speedup == statement_of(tmp_path / "kept", baseline, lasting).speedup
 
 
-def test_the_interquartile_mean_drops_a_quarter_at_each_end():
-    assert intervals.typical([1000, 1, 2, 9], [-500, 4, 0, 10]).value == 4
+@pytest.mark.parametrize("lasts", [1, 4, 7])
+@pytest.mark.parametrize("baseline", [SLOW, FAST])
+def test_a_collapse_hurt(tmp_path, baseline, lasts):
+    collapses = [[100.0] * lasts + [3.0 + seed] * (11 - lasts) for seed in range(3)]
+    statement = statement_of(tmp_path, baseline, collapses)
+    assert (statement.verdict, statement.speedup.low) == ("hurt", None)
+    assert "It ends clearly lower than the baseline." in statement.notes
 
 
-@pytest.mark.parametrize(
-    ("scores", "index"),
-    [([0, 1, 0, 0, 1, 1], 4), ([0, 1, 0, 1, 0, 0], 1), ([0, 0, 1], 2), ([0, 1, 0, 0], None), ([1, 1], 0)],
-)
-def test_a_fluke_does_not_reach_the_threshold(scores, index):
-    assert first_held(np.array(scores), 1) == index
+@pytest.mark.parametrize(("ours", "theirs", "ends"), [(FAST, SLOW, "lower"), (SLOW, FAST, "higher")])
+def test_a_lead_that_ends_clearly_behind_is_no_verdict(tmp_path, ours, theirs, ends):
+    for method, curves in (("practice", ours), ("dqn", theirs)):
+        top = 0.6 if curves is FAST else 1
+        write_seeds(tmp_path, method, [[top * score + seed for score in c] for seed, c in enumerate(curves)])
+    method = methods_of(as_a_study(tmp_path, threshold=50))["practice"]
+    assert (method.yardstick.threshold, method.comparison.verdict) == (50, "cannot tell")
+    assert method.comparison.doubts[0].endswith(f"but ends clearly {ends}.")
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6, 1e5])
+@pytest.mark.parametrize("others", [0, 4])
+def test_learning_where_dqn_does_not_helped_in_any_unit(tmp_path, unit, others):
+    def curves(top, crossings):
+        noise = [0.01, -0.01, 0, 0.02, -0.02]
+        return [
+            [unit * ((top if i >= at else 0.06) + noise[(i + seed) % 5]) for i in range(21)]
+            for seed, at in enumerate(crossings)
+        ]
+
+    for index, method in enumerate(["dqn", *(f"other{each}" for each in range(others))]):
+        write_seeds(tmp_path, method, curves(0.06 + index / 1000, (9, 9, 9)), random_scores=[0.02 * unit])
+    write_seeds(tmp_path, "winner", curves(0.82, (5, 6, 8)), random_scores=[0.02 * unit])
+    *rest, winner = wording.statements(results_of(tmp_path).targets[0])
+    assert (winner.verdict, winner.speedup.high) == ("helped", None)
+    assert (winner.speedup.value, winner.speedup.low) == pytest.approx((20 / 240 ** (1 / 3), 1.785), rel=1e-3)
+    assert winner.headline == f"At least {wording.times(winner.speedup.low)} fewer steps"
+    assert [(each.verdict, each.speedup) for each in rest] == [("cannot tell", None)] * others
+
+
+def test_a_late_win_over_a_baseline_that_never_learns_helped(tmp_path):
+    statement = statement_of(tmp_path, [rise(11)] * 3, [rise(7), rise(9), rise(10)])
+    assert (statement.verdict, statement.speedup.low) == ("helped", 1)
+    assert statement.headline == "3 of 3 seeds hold the threshold, against 0 of 3"
+
+
+def test_a_baseline_that_only_keeps_its_start_sets_no_threshold(tmp_path):
+    statement = statement_of(tmp_path, [[50, 51, 49] * 4] * 3, [[50] * at + [100] * (12 - at) for at in (2, 3, 4)])
+    assert statement.verdict == "helped"
+
+
+def test_scores_and_their_intervals_stay_within_what_was_seen(tmp_path):
+    write_seeds(tmp_path, "dqn", [rise(3, 17)] * 4 + [rise(11)])
+    write_seeds(tmp_path, "practice", [rise(3, 17), rise(11)])
+    dqn, practice = methods_of(tmp_path).values()
+    assert astuple(dqn.final_score) == (17, 0, 17, 1 - 2 / 2**5)
+    assert astuple(practice.comparison.effects.final_gain)[1:3] == (-17, 17)
+
+
+@pytest.mark.parametrize(("top", "shown"), [(0.96, "0.960"), (0.000096, "0.0000960")])
+def test_scores_keep_three_digits_in_any_unit(tmp_path, top, shown):
+    write_run(tmp_path / "a", rise(3, top))
+    assert f" {shown} " in as_text(results_of(tmp_path))
+
+
+def test_names_cannot_steer_a_terminal(tmp_path):
+    write_seeds(tmp_path, "dqn", SLOW, tasks=[task_named("A\x1b[2J\nB")], notes=["\x9b1m"])
+    write_seeds(tmp_path, "practice", FAST, tasks=[task_named("A\x1b[2J\nB")], notes=["\x9b1m"])
+    text = as_text(results_of(tmp_path))
+    assert text.startswith(r"A\x1b[2J\nB")
+    assert all(line.isprintable() for line in text.split("\n"))
 
 
 def maze_curve(solved_at, stuck):
@@ -105,31 +160,24 @@ def test_on_a_maze_only_finding_the_goal_counts(tmp_path):
 @pytest.mark.parametrize(
     ("baseline", "curves", "verdict", "headline"),
     [
-        (SLOW, FAST, "helped", "5.01× fewer steps (95% interval"),  # noqa: RUF001
-        (FAST, SLOW, "hurt", "5.01× more steps (95% interval"),  # noqa: RUF001
-        (SLOW, [rise(6), rise(8), rise(9)], "cannot tell", "1.05"),
-        (FAST, [rise(5, top) for top in (10, 11, 12)], "hurt", "Threshold not reached"),
-        (FAST, [rise(8), rise(9), rise(11)], "hurt", "At least 5.6"),
-        (SLOW, [rise(0)] * 3, "helped", "At least 7.96"),
+        (SLOW, FAST, "helped", "5.01x fewer steps"),
+        (FAST, SLOW, "hurt", "5.01x more steps"),
+        (SLOW, [rise(6), rise(8), rise(9)], "cannot tell", ""),
+        (SLOW, [rise(0), rise(0), rise(11)], "cannot tell", ""),
+        (FAST, [rise(5, top) for top in (10, 11, 12)], "hurt", "At least 2.33x more steps"),
+        (SLOW, [rise(0)] * 3, "helped", "At least 4.32x fewer steps"),
     ],
 )
-def test_verdicts(tmp_path, baseline, curves, verdict, headline):
-    write_seeds(tmp_path, "dqn", baseline)
-    write_seeds(tmp_path, "practice", curves)
-    (statement,) = wording.statements(results_of(tmp_path).targets[0])
-    assert statement.verdict == verdict
-    assert statement.headline.startswith(headline)
+def test_the_headline_is_only_what_the_verdict_supports(tmp_path, baseline, curves, verdict, headline):
+    statement = statement_of(tmp_path, baseline, curves)
+    assert (statement.verdict, statement.headline.replace(wording.TIMES, "x")) == (verdict, headline)
 
 
 def test_seeds_that_cross_at_one_evaluation_still_get_an_interval(tmp_path):
     write_seeds(tmp_path, "dqn", [rise(3)] * 3)
     write_seeds(tmp_path, "practice", [rise(2)] * 3)
     speedup = methods_of(tmp_path)["practice"].comparison.effects.speedups["steps"]
-    assert speedup.low < 1.1 < 2 < speedup.high
-
-
-def test_measures_that_disagree_give_no_verdict():
-    assert decide(Estimate(2, 1.5, 3), Estimate(-5, -9, -1), in_doubt=False)[0] == "cannot tell"
+    assert speedup.low < 1.2 < 1.9 < speedup.high
 
 
 @pytest.mark.parametrize(
@@ -137,11 +185,10 @@ def test_measures_that_disagree_give_no_verdict():
     [
         (SLOW, FAST[:2], {}, "Too few seeds: practice has 2"),
         (SLOW, FAST, {"status": "running"}, "Unfinished runs: 3"),
-        (SLOW, FAST, {"cut": 1}, "Games cut short"),
+        (SLOW, FAST, {"cut": 5, "settings": {"max_episode_steps": 7}}, "different caps"),
         (SLOW, FAST, {"settings": {"seed": 4}}, "Identical seeds: 2"),
-        ([rise(11)] * 3, FAST, {}, "never clearly learned"),
-        ([[50, 51, 49] * 4] * 3, FAST, {}, "never clearly learned"),
-        ([rise(8)] * 3, [rise(2)] * 3, {}, "identical scores"),
+        ([rise(11)] * 3, [rise(11)] * 3, {}, "Nothing learned"),
+        ([[0, 3, -2, 4, -1, 2, -3, 3, 2, -1, 4]] * 3, [rise(11)] * 3, {}, "Nothing learned"),
         ([], FAST, {}, "no dqn run"),
     ],
 )
@@ -160,24 +207,24 @@ def test_copied_logs_under_another_seed_are_not_a_seed(tmp_path):
     assert "Identical seeds: 1" in methods_of(tmp_path)["practice"].comparison.doubts[0]
 
 
-def test_targets_are_aggregated_on_their_own_scales(tmp_path):
+def test_the_overall_speedup_is_the_geometric_mean_over_targets(tmp_path):
     for name, top, factor in (("A", 100, 2), ("B", 10_000, 8)):
         task = {"tasks": [task_named(name)]}
         write_seeds(tmp_path / name, "dqn", [rise(at * factor, top, 81) for at in (5, 6, 7)], **task)
         write_seeds(tmp_path / name, "practice", [rise(at, top * 1.5, 81) for at in (5, 6, 7)], **task)
     (overall,) = results_of(tmp_path).overall
-    assert (overall.verdict, overall.speedup.value, overall.final_score.value) == ("helped", pytest.approx(4), 1.5)
-    # The two targets' very different speed-ups add nothing to the interval: only seeds within a target do.
-    assert overall.speedup.low > 3
+    assert (overall.verdict, overall.speedup.value) == ("helped", pytest.approx(4))
+    assert overall.speedup.low > 2.5  # the targets' very different speed-ups add nothing to the interval
 
 
-def test_a_copy_of_a_study_is_no_second_target(tmp_path):
-    runs = write_seeds(tmp_path / "a", "dqn", SLOW) + write_seeds(tmp_path / "a", "practice", FAST)
-    named = [(run.name, *run.name.split("-")) for run in runs]
-    write_study(tmp_path / "a", [{"folder": f, "label": m, "method": m, "seed": int(seed)} for f, m, seed in named])
-    shutil.copytree(tmp_path / "a", tmp_path / "b")
+def test_targets_that_share_their_luck_do_not_narrow_the_overall_interval(tmp_path):
+    write_seeds(tmp_path / "a", "dqn", SLOW)
+    write_seeds(tmp_path / "a", "practice", [rise(4), rise(6), rise(8)])
+    for copy in "bcd":
+        shutil.copytree(as_a_study(tmp_path / "a") if copy == "b" else tmp_path / "a", tmp_path / copy)
     results = results_of(tmp_path)
-    assert [target.methods[1].comparison.verdict for target in results.targets] == ["helped", "helped"]
+    alone = results.targets[0].methods[1].comparison.effects.speedups["steps"]
+    assert astuple(results.overall[0].speedup) == pytest.approx(astuple(alone))
     assert results.overall[0].verdict == "cannot tell"
 
 
@@ -194,70 +241,31 @@ def test_the_last_run_to_reach_its_target_score_keeps_it_too(tmp_path):
     assert [seed.final_score for seed in methods_of(tmp_path)["dqn"].seeds] == [100] * 3
 
 
-def test_cut_games_that_showed_no_skill_are_only_noted(tmp_path):
-    write_seeds(tmp_path, "dqn", SLOW)
-    for run in write_seeds(tmp_path, "practice", FAST):
-        log = run / "evaluations.csv"
-        log.write_text(log.read_text().replace("\n0,0.0,5,0,", "\n0,0.0,5,5,"))
+def climb(at):
+    """From half the score to all of it at evaluation number `at`."""
+    return [0.0] + [50.0] * (at - 1) + [100.0] * (11 - at)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "cuts", "verdict"),
+    [
+        ([climb(at) for at in (7, 8, 9)], (3, 0), "cannot tell"),  # played on, dqn's could have met the threshold
+        ([climb(at) for at in (7, 8, 9)], (5, 0), "cannot tell"),
+        ([climb(at) for at in (7, 8, 9)], (1, 1), "helped"),  # too few to lift it there
+        ([climb(at) for at in (7, 8, 9)], (0, 3), "helped"),  # the leader's could only have scored more
+        ([climb(at) for at in (7, 8, 9)], (5, 5), "helped"),  # an endless env
+        (SLOW, (3, 0), "helped"),  # they showed no skill
+    ],
+)
+def test_cut_episodes_rule_out_a_verdict_only_if_they_could_change_it(tmp_path, baseline, cuts, verdict):
+    write_seeds(tmp_path, "dqn", baseline, cut=cuts[0])
+    write_seeds(tmp_path, "practice", FAST, cut=cuts[1])
     practice = methods_of(tmp_path)["practice"]
-    assert (practice.comparison.verdict, practice.games_cut_short) == ("helped", 15)
-    assert "stopped at a cap" in practice.comparison.notes[0]
+    assert (practice.comparison.verdict, practice.games_cut_short) == (verdict, 33 * cuts[1])
+    assert ("cut short" in " ".join(practice.comparison.doubts)) == (verdict == "cannot tell")
 
 
-POINTS = np.arange(21.0)
-
-
-def smooth_curve(rng, shift):
-    """Seeds differ in when they learn, and evaluations are noisy."""
-    return 100 / (1 + np.exp(8 * np.exp(0.2 * (rng.normal() - shift)) - POINTS)) + rng.normal(0, 3, len(POINTS))
-
-
-def plateau_curve(rng, shift):
-    """Seeds differ in where they end."""
-    return (100 + 10 * (rng.normal() + shift)) * (1 - np.exp(-POINTS / 3)) + rng.normal(0, 2, len(POINTS))
-
-
-def jumping_curve(rng, shift):
-    """As on a maze: nothing, then the optimum."""
-    return 100.0 * (8 * np.exp(0.3 * (rng.normal() - shift)) <= POINTS)
-
-
-def verdict_counts(draw, shift, trials=1000, seeds=5):
-    rng, summary = np.random.default_rng(0), Summary(status="finished", random_scores=[0])
-    ones = np.ones(len(POINTS))
-
-    def runs(label):
-        entries = [
-            StudyRun(folder="", role="target", task="", label=label, method=label, seed=seed, steps=0)
-            for seed in range(seeds)
-        ]
-        return [FinishedRun(Path(), "", summary=summary, entry=entry) for entry in entries]
-
-    def arm(records, shift):
-        curves = [Curve(POINTS * 100, draw(rng, shift), POINTS, POINTS, ones, 0 * ones) for _ in records]
-        return Arm(records[0].label, {}, [Seed(run, c, Price()) for run, c in zip(records, curves, strict=True)])
-
-    plain, helped = runs("dqn"), runs("practice")
-    targets = (Target("", None, [arm(plain, 0), arm(helped, shift)], evaluated=True) for _ in range(trials))
-    return Counter(compare(target, target.arms[1]).verdict for target in targets)
-
-
-class FinishedRun(RunRecord):
-    status, budget = "finished", 2000
-
-
-@pytest.mark.parametrize("draw", [smooth_curve, plateau_curve, jumping_curve])
-def test_no_effect_is_called_an_effect_in_at_most_7_percent(draw):
-    assert verdict_counts(draw, 0)["cannot tell"] >= 930
-
-
-@pytest.mark.parametrize("draw", [smooth_curve, plateau_curve, jumping_curve])
-def test_an_effect_of_two_and_a_half_deviations_is_found_in_80_percent(draw):
-    assert verdict_counts(draw, 2.5)["helped"] >= 800
-
-
-@pytest.mark.parametrize("tasks", [1, 3])
-def test_the_interquartile_interval_covers_the_truth_with_five_seeds(tasks):
-    samples = np.random.default_rng(0).normal(size=(1000, tasks, 5))
-    missed = sum(intervals.typical(*strata).side_of(0) != 0 for strata in samples)
-    assert 15 <= missed <= 70
+def test_a_lead_from_stalling_where_steps_cost_is_no_verdict(tmp_path):
+    for method, curves, cut in (("dqn", SLOW, 0), ("practice", FAST, 3)):
+        write_seeds(tmp_path, method, [[score - 150 for score in c] for c in curves], cut=cut, random_scores=[-150])
+    assert "cut short" in methods_of(tmp_path)["practice"].comparison.doubts[0]

@@ -8,8 +8,9 @@ from typing import Any
 
 from headstart.errors import UsageError
 from headstart.reports import figures, output
+from headstart.reports.analysis import analyse
 from headstart.reports.page import as_page
-from headstart.reports.results import Results, analyse
+from headstart.reports.results import Results
 from headstart.reports.runs import collect
 from headstart.reports.spreadsheet import as_csv
 from headstart.reports.targets import group_into_targets

@@ -1,101 +1,115 @@
-"""A run's two CSV logs, as curves small enough to keep for hundreds of runs."""
+"""A run's two CSV logs, checked, as curves small enough to keep for hundreds of runs."""
 
 import hashlib
 import io
+import json
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import safetensors
 
 from headstart import storage
-from headstart.training.folder import EPISODES_FILE, EVALUATIONS_FILE
+from headstart.statistics.curves import Curve
+from headstart.training.folder import CHECKPOINT_FOLDER, EPISODES_FILE, EVALUATIONS_FILE, RunConfig, Summary
 
 TRAINING_BINS = 20
-RECENT_GAMES = 100
+RECENT_EPISODES = 100
 MOST_POINTS = 400
-MOST_FIRST_GAMES = 20
+MOST_LOG_BYTES = 1_000_000_000
+MOST_FIRST_EPISODES = 20
 
 
-@dataclass(frozen=True)
-class Curve:
-    """Mean scores as training went on. Every array has one value a point."""
-
-    steps: np.ndarray
-    scores: np.ndarray
-    episodes: np.ndarray  # training games so far
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoggedCurve(Curve):
+    episodes: np.ndarray  # of training, so far
     seconds: np.ndarray  # of RL alone
-    games: np.ndarray  # that the score is the mean of
-    cut_short: np.ndarray  # of those games
-    stop_score: float | None = None  # at which the run was to end
-
-    def __len__(self) -> int:
-        return len(self.steps)
+    games: np.ndarray  # the episodes that each score is the mean of
 
 
-NO_CURVE = Curve(*np.empty((6, 0)))
+NO_CURVE = LoggedCurve(np.empty(0), np.empty(0), 0, episodes=np.empty(0), seconds=np.empty(0), games=np.empty(0))
 
 
 @dataclass(frozen=True)
 class History:
-    evaluations: Curve = NO_CURVE
-    training: Curve = NO_CURVE  # training games in equal spans of steps, for runs that were never evaluated
-    by_episode: Curve = NO_CURVE  # the practice paper's curve
-    first_games_score: float = 0.0
+    evaluations: LoggedCurve = NO_CURVE
+    training: LoggedCurve = NO_CURVE  # training episodes in equal spans of steps, for runs that were never evaluated
+    by_episode: LoggedCurve = NO_CURVE  # the practice paper's curve
+    first_episodes_score: float = 0.0
     fingerprint: str | None = None  # equal for copies of one run; None where the score never moved
 
 
-def read_history(folder: Path, steps: int, is_maze: bool, stop_score: float | None) -> History:
-    at, scores, games, cut_short, episodes, seconds = _columns(
-        folder / EVALUATIONS_FILE, "step", "score", "games", "cut_short", "episodes", "seconds"
-    )
-    played = _columns(folder / EPISODES_FILE, "step", "score", "cut_short", "seconds")
-    first_games = played[1, : np.clip(played.shape[1] // TRAINING_BINS, 1, MOST_FIRST_GAMES)]
+def read_history(folder: Path, config: RunConfig, summary: Summary) -> History:
+    marks, finished, settings = summary.logs or _checkpoint_marks(folder), summary.status == "finished", config.settings
+    columns = ("step", "score", "games", "cut_short", "episodes", "seconds")
+    at, scores, games, cut, episodes, seconds = _read(folder / EVALUATIONS_FILE, columns, marks, finished)
+    played = _read(folder / EPISODES_FILE, ("step", "score", "cut_short", "seconds"), marks, finished)
+    if not marks:  # the rows must then speak for themselves
+        every = settings["eval_every"]
+        is_whole = np.sum((at % every == 0) & (at < summary.steps)) == -(-summary.steps // every)
+        is_whole &= (np.diff(at) > 0).all() and (summary.steps in at or not finished)
+        with storage.reading(folder / EVALUATIONS_FILE):
+            if settings["eval_episodes"] and not is_whole:
+                raise ValueError("rows are missing, repeated or out of order")
+        with storage.reading(folder / EPISODES_FILE):
+            if played.shape[1] < summary.episodes:
+                raise ValueError("rows are missing")
+    budget = settings["steps"] if finished else at.max(initial=0)
+    logged = {"episodes": episodes, "seconds": seconds, "games": games}
+    first = played[1, : np.clip(played.shape[1] // TRAINING_BINS, 1, MOST_FIRST_EPISODES)]
     moved = any(len(each) and np.ptp(each) for each in (scores, played[1]))
     return History(
-        evaluations=Curve(at, scores, episodes, seconds, games, cut_short, stop_score),
-        training=_in_spans(played, steps),
-        by_episode=_moving_mean(played, window=1 if is_maze else RECENT_GAMES),
-        first_games_score=float(first_games.mean()) if len(first_games) else 0.0,
+        evaluations=LoggedCurve(at, scores, budget, settings.get("stop_score"), cut / games.clip(1), **logged),
+        training=_in_spans(played, summary.steps, budget),
+        by_episode=_moving_mean(played, window=1 if config.tasks[0].kind == "maze" else RECENT_EPISODES),
+        first_episodes_score=float(first.mean()) if len(first) else 0.0,
         fingerprint=hashlib.sha256(scores.tobytes() + played[:2].tobytes()).hexdigest() if moved else None,
     )
 
 
-def _columns(path: Path, *names: str) -> np.ndarray:
-    """One row for each name. A live or killed run may end in half a line, which is left out."""
+def _checkpoint_marks(folder: Path) -> dict[str, Sequence[int]]:
+    """From the header alone, as the rest of a checkpoint can be large."""
+    try:
+        with safetensors.safe_open(folder / CHECKPOINT_FOLDER / "state.safetensors", "numpy") as file:
+            return json.loads(file.metadata()["headstart"])["state"]["logs"]
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError):
+        return {}
+
+
+def _read(path: Path, names: Sequence[str], marks: Mapping[str, Sequence[int]], finished: bool) -> np.ndarray:
+    """One row for each name. A live or killed run has lines past its checkpoint, the last perhaps half written."""
     with storage.reading(path):
-        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-        header, _, rows = text[: text.rfind("\n") + 1].partition("\n")
+        size, checksum = marks.get(path.name, (None, 0))
+        content = storage.read_bytes(path, MOST_LOG_BYTES) if size or path.exists() else b""
+        content = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read().encode()  # as before a re-save
+        if size and zlib.crc32(content[:size]) != checksum:
+            raise ValueError("it is not as the run wrote it")
+        header, _, rows = content[: size if finished and size else content.rfind(b"\n") + 1].partition(b"\n")
         if not rows.strip():
             return np.empty((len(names), 0))
-        wanted = [header.split(",").index(name) for name in names]
-        columns = np.loadtxt(io.StringIO(rows), delimiter=",", usecols=wanted, ndmin=2, unpack=True)
+        wanted = [header.decode().split(",").index(name) for name in names]
+        columns = np.loadtxt(io.BytesIO(rows), delimiter=",", usecols=wanted, ndmin=2, unpack=True)
         if not np.isfinite(columns).all():
             raise ValueError("it holds a value that is not finite")
         return columns
 
 
-def _in_spans(played: np.ndarray, steps: int) -> Curve:
-    at = played[0]
-    if not len(at):
-        return NO_CURVE
-    edges = np.linspace(0, max(steps, at.max()), TRAINING_BINS + 1)[1:]
-    games_by_edge = np.searchsorted(np.sort(at), edges, side="right")
-    ends, first_edge = np.unique(games_by_edge, return_index=True)
-    has_games = ends > 0
-    ends = ends[has_games]
-    return _means(played, np.r_[0, ends[:-1]], ends, edges[first_edge[has_games]].round())
+def _in_spans(played: np.ndarray, steps: int, budget: float) -> LoggedCurve:
+    edges = np.linspace(0, played[0].max(initial=steps), TRAINING_BINS + 1)
+    ends, first_edge = np.unique(np.searchsorted(np.sort(played[0]), edges, side="right"), return_index=True)
+    return _means(played, ends[:-1], ends[1:], edges[first_edge[1:]].round(), max(budget, edges[-1]))
 
 
-def _moving_mean(played: np.ndarray, window: int) -> Curve:
+def _moving_mean(played: np.ndarray, window: int) -> LoggedCurve:
     count = played.shape[1]
     ends = np.linspace(1, count, min(count, MOST_POINTS)).round().astype(int)
-    return _means(played, np.maximum(ends - window, 0), ends, played[0, ends - 1])
+    return _means(played, np.maximum(ends - window, 0), ends, played[0, ends - 1], 0)
 
 
-def _means(played: np.ndarray, starts: np.ndarray, ends: np.ndarray, steps: np.ndarray) -> Curve:
-    """A point for the games from each start up to its end."""
-    _, scores, cut_short, seconds = played
-    score_sums, cut_sums = (np.r_[0, np.cumsum(each)] for each in (scores, cut_short))
-    games = ends - starts
-    means = (score_sums[ends] - score_sums[starts]) / games
-    return Curve(steps, means, ends, seconds[ends - 1], games, cut_sums[ends] - cut_sums[starts])
+def _means(played: np.ndarray, starts: np.ndarray, ends: np.ndarray, steps: np.ndarray, budget: float) -> LoggedCurve:
+    """A point for the episodes from each start up to its end."""
+    sums, games = np.c_[[0, 0], played[1:3].cumsum(axis=1)], ends - starts
+    scores, cut = (sums[:, ends] - sums[:, starts]) / games
+    return LoggedCurve(steps, scores, budget, None, cut, episodes=ends, seconds=played[3, ends - 1], games=games)

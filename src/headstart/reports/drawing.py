@@ -12,26 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from headstart.reports.intervals import interquartile_margin, interquartile_mean
 from headstart.reports.output import figure_signature
+from headstart.statistics.intervals import median_band
 
 BASELINE_COLOUR = "#55606e"
 GUIDE_COLOUR = "#8a93a0"
 # Okabe and Ito's, which colour-blind readers can tell apart.
-COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#7a4fb5",
-    "#8c6d31",
-    "#b2182b",
-    "#9acd32",
-    "#001f5b",
-    "#ff6ec7",
-)
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+MORE_COLOURS = ("#7a4fb5", "#8c6d31", "#b2182b", "#9acd32", "#001f5b", "#ff6ec7")
 WIDTH, PLOT_HEIGHT, LEGEND_ROW_HEIGHT = 5.4, 3.3, 0.2  # inches
 LEGEND_CHARACTERS = 72
 BAND_POINTS = 200
@@ -85,16 +73,12 @@ def picture(name: str, title: str, caption: str, draw: Callable[[Axes], None], l
 
 
 def band(axes: Axes, lines: Sequence[tuple[np.ndarray, np.ndarray]], colour: str) -> float:
-    """Draw the seeds' interquartile mean and its interval, and give its last value. A short line holds its end."""
+    """Draw the seeds' median and its interval, and give its last value. A short line holds its end."""
     at = np.unique(np.concatenate([x for x, _ in lines]))
     if len(at) > BAND_POINTS:
         at = np.linspace(at[0], at[-1], BAND_POINTS)
-    values = np.array([np.interp(at, x, y) for x, y in lines])
-    middle = interquartile_mean(values)
-    if len(lines) > 1:
-        margin = interquartile_margin([values])
-        low, high = np.maximum(middle - margin, values.min(axis=0)), np.minimum(middle + margin, values.max(axis=0))
-        axes.fill_between(at, low, high, color=colour, alpha=0.14, linewidth=0)
+    middle, low, high, _ = median_band([np.interp(at, x, y) for x, y in lines])
+    axes.fill_between(at, low, high, color=colour, alpha=0.14, linewidth=0)
     axes.plot(at, middle, color=colour, linewidth=1.7)
     return float(middle[-1])
 
@@ -107,4 +91,4 @@ def guide(axes: Axes, height: float, text: str) -> None:
 
 def _short_number(value: float, _position: int) -> str:
     scale, suffix = (1e6, "M") if abs(value) >= 1e6 else (1e3, "k") if abs(value) >= 1e3 else (1, "")
-    return f"{round(value / scale, 9) + 0:.5g}{suffix}"
+    return f"{value / scale + 0:.5g}{suffix}"

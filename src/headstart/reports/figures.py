@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from headstart.reports import drawing
-from headstart.reports.curves import RECENT_GAMES
+from headstart.reports.analysis import skill
+from headstart.reports.curves import RECENT_EPISODES
 from headstart.reports.drawing import Picture
-from headstart.reports.measures import skill
 from headstart.reports.results import TargetResult
 from headstart.reports.targets import Seed, Target
 from headstart.studies.manifest import BASELINE
@@ -22,8 +22,8 @@ COSTS: dict[str, tuple[str, Callable[[Seed], np.ndarray]]] = {
     "steps": ("Steps", lambda seed: seed.curve.steps),
     "episodes": ("Training episodes", lambda seed: seed.curve.episodes),
     "seconds": ("Seconds of RL", lambda seed: seed.curve.seconds),
-    "total-samples": ("Samples, with the price of the head start", lambda seed: seed.curve.steps + seed.price.samples),
-    "total-seconds": ("Seconds, with the price of the head start", lambda s: s.curve.seconds + s.price.seconds),
+    "total-samples": ("Samples, with the upfront cost", lambda seed: seed.curve.steps + seed.price.samples),
+    "total-seconds": ("Seconds, with the upfront cost", lambda s: s.curve.seconds + s.price.seconds),
 }
 
 
@@ -31,7 +31,7 @@ def palette(targets: Sequence[Target]) -> dict[str, str]:
     """A method keeps its colour on every target."""
     labels = dict.fromkeys(arm.label for target in targets for arm in target.arms)
     baselines = {target.baseline.label for target in targets if target.baseline}
-    colours = itertools.cycle(drawing.COLOURS)
+    colours = itertools.cycle(drawing.COLOURS + drawing.MORE_COLOURS)
     return {label: drawing.BASELINE_COLOUR if label in baselines else next(colours) for label in labels}
 
 
@@ -64,7 +64,7 @@ class TargetFigures:
                 drawing.guide(axes, self._threshold, "threshold")
             axes.margins(y=0.07)
 
-        caption = "The interquartile mean over seeds, and its 95% interval cut to their range."
+        caption = "The median over seeds, and its interval: up to 8 seeds, their whole range."
         if target.is_maze:
             caption += " A policy that never finds the goal is drawn at random play's score."
         title = f"Score against {label[0].lower()}{label[1:]}"
@@ -83,11 +83,11 @@ class TargetFigures:
                     shares = np.r_[np.arange(len(steps) + 1), len(steps)] / len(method.seeds)
                     colour = self._legend[method.label]
                     axes.step([0, *steps, stick.horizon_steps], shares, where="post", color=colour, linewidth=1.7)
-            axes.set(xlabel="Steps", ylabel="Seeds at the threshold", ylim=(-0.04, 1.04))
+            axes.set(xlabel="Steps", ylabel="Seeds that hold it", ylim=(-0.04, 1.04))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
 
         caption = "Each rise is one seed. A line that ends below 100% has seeds that never got there."
-        return self._picture("reached", "Seeds that have reached the threshold", caption, draw)
+        return self._picture("reached", "Seeds that hold the threshold", caption, draw)
 
     def _practice(self) -> Picture | None:
         if not any(len(seed.run.history.by_episode) for arm in self._arms for seed in arm.measured):
@@ -98,7 +98,7 @@ class TargetFigures:
             def line(seed: Seed) -> tuple[np.ndarray, np.ndarray]:
                 return seed.run.history.by_episode.episodes, seed.run.history.by_episode.scores
 
-            label = "Score of the episode" if is_maze else f"Mean of the last {RECENT_GAMES} episodes"
+            label = "Score of the episode" if is_maze else f"Mean of the last {RECENT_EPISODES} episodes"
             for colour, level in self._bands(axes, line, "Training episodes", label):
                 if not is_maze:
                     axes.axhline(level, color=colour, linewidth=1, linestyle=":")
@@ -109,14 +109,14 @@ class TargetFigures:
 
     def _games(self) -> Picture:
         timed = self._target.evaluated and all(arm.recipe.get("eval_steps") for arm in self._arms)
-        label = "Games in each evaluation" if timed else "Training games so far"
+        label = "Episodes in each evaluation" if timed else "Training episodes so far"
 
         def draw(axes: Axes) -> None:
             self._bands(axes, lambda s: (s.curve.steps, s.curve.games if timed else s.curve.episodes), "Steps", label)
 
-        caption = "As Moosavi, Samavatian and Delfarah plot it: fewer games in the same steps are longer games."
-        caption += "" if timed else " Evaluations here have a fixed count of games, so training games are shown."
-        return self._picture("games", "Games played", caption, draw)
+        caption = "As Moosavi, Samavatian and Delfarah plot it: fewer episodes in the same steps are longer ones."
+        caption += "" if timed else " Evaluations here have a fixed count of episodes, so those of training are shown."
+        return self._picture("games", "Episodes played", caption, draw)
 
     def _bands(self, axes: Axes, line: Line, x_label: str, y_label: str) -> list[tuple[str, float]]:
         """Gives each arm's colour and final level."""

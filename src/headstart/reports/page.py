@@ -45,7 +45,7 @@ def as_page(
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     verdicts = [(target.name, each) for target in results.targets if (each := wording.statements(target))]
     if results.overall:
-        verdicts.insert(0, ("Over all targets", [wording.overall_statement(each) for each in results.overall]))
+        verdicts.insert(0, ("Over all targets", wording.overall_statements(results)))
     return environment.get_template("report.html").render(
         generator=GENERATOR,
         results=results,

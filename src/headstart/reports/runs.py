@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
+from headstart import storage
 from headstart.errors import UsageError
 from headstart.reports.curves import History, read_history
 from headstart.studies.manifest import Manifest, StudyRun, is_study, read_manifest
-from headstart.training.folder import RunConfig, Summary, is_run, read_config, read_summary
+from headstart.training.folder import CONFIG_FILE, RunConfig, Summary, is_run, read_config, read_summary
 
 MOST_NAMES_IN_A_TITLE = 3
 
@@ -22,65 +24,26 @@ class Study:
 class RunRecord:
     folder: Path  # resolved, so that it identifies the run
     name: str  # its path from the folder that was asked for
+    entry: StudyRun  # as its study lists it, or as one would
+    study: Study | None
     config: RunConfig | None = None  # None for a study's run that has not started or cannot be read
     summary: Summary = field(default_factory=Summary)
     history: History = field(default_factory=History)
-    study: Study | None = None
-    entry: StudyRun | None = None
 
-    @property
-    def seed(self) -> int:
-        return self.entry.seed if self.entry else int(self.setting("seed"))
-
-    @property
-    def borrowed_practice(self) -> Path | None:
-        shared = self.config.practice_from if self.config else None
-        return (self.folder / shared).resolve() if shared else None
-
-    @property
-    def budget(self) -> int:
-        return self.entry.steps if self.entry else int(self.setting("steps"))
+    @cached_property
+    def stored_task(self) -> str | None:
+        return self.config.tasks[0].model_dump_json() if self.config else None
 
     @property
     def error(self) -> str | None:
-        return self.summary.error or (self.entry.error if self.entry else None)
+        return self.summary.error or self.entry.error
 
     @property
     def status(self) -> str:
-        if self.summary.status == "finished":
-            awaits_extension = self.role == "target" and self.setting("steps") < self.budget
+        if self.config and self.summary.status == "finished":
+            awaits_extension = self.entry.role == "target" and self.config.settings["steps"] < self.entry.steps
             return "stopped" if awaits_extension else "finished"
-        if self.error:
-            return "failed"
-        return self.summary.status if self.config else "not started"
-
-    @property
-    def role(self) -> str:
-        if self.entry:
-            return self.entry.role
-        assert self.config
-        return "practice" if self.config.practice_only else "student" if self.config.method == "distill" else "target"
-
-    @property
-    def task(self) -> str:
-        if self.entry:
-            return self.entry.task
-        assert self.config
-        return " + ".join(task.name for task in self.config.tasks)
-
-    @property
-    def method(self) -> str:
-        if self.entry:
-            return self.entry.method
-        assert self.config
-        return self.config.method
-
-    @property
-    def label(self) -> str:
-        return self.entry.label if self.entry else self.method
-
-    def setting(self, name: str) -> float:
-        return (self.config.settings.get(name) if self.config else None) or 0
+        return "failed" if self.error else self.summary.status if self.config else "not started"
 
 
 @dataclass(frozen=True)
@@ -106,7 +69,7 @@ class Collection:
 
 
 def collect(paths: Sequence[Path]) -> Collection:
-    runs: dict[tuple[Path, StudyRun | None], RunRecord] = {}  # a study may list one folder under several labels
+    runs: dict[tuple[Path, StudyRun], RunRecord] = {}  # a study may list one folder under several labels
     skipped = []
     for path in paths:
         if not path.is_dir():
@@ -122,8 +85,8 @@ def collect(paths: Sequence[Path]) -> Collection:
             raise UsageError(problems[0] if problems else f"{path} holds no run or study. Give the --out of one.")
         runs |= {(run.folder, run.entry): run for run in found}
         skipped += problems
-    in_studies = {run.folder for run in runs.values() if run.entry}
-    return Collection([run for run in runs.values() if run.entry or run.folder not in in_studies], skipped)
+    in_studies = {run.folder for run in runs.values() if run.study}
+    return Collection([run for run in runs.values() if run.study or run.folder not in in_studies], skipped)
 
 
 def _run_and_study_folders(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -146,18 +109,24 @@ def _read_study(folder: Path, name: str) -> list[RunRecord]:
 
 
 def _read_entry(study: Study, entry: StudyRun, name: str) -> RunRecord:
-    folder, summary = (study.folder / entry.folder).resolve(), Summary()
-    if is_run(folder):
-        try:
-            return _read_run(folder, name, study, entry)
-        except UsageError as error:
-            summary = Summary(status="failed", error=str(error))
-    return RunRecord(folder, name, summary=summary, study=study, entry=entry)
+    folder = (study.folder / entry.folder).resolve()
+    try:
+        return _read_run(folder, name, study, entry) if is_run(folder) else RunRecord(folder, name, entry, study)
+    except UsageError as error:
+        return RunRecord(folder, name, entry, study, summary=Summary(status="failed", error=str(error)))
 
 
 def _read_run(folder: Path, name: str, study: Study | None = None, entry: StudyRun | None = None) -> RunRecord:
     config, summary = read_config(folder), read_summary(folder)
-    is_compared = entry.role == "target" if entry else len(config.tasks) == 1
-    is_maze, stop_score = config.tasks[0].kind == "maze", config.settings.get("stop_score")
-    history = read_history(folder, summary.steps, is_maze, stop_score) if is_compared else History()
-    return RunRecord(folder.resolve(), name, config, summary, history, study, entry)
+    with storage.reading(folder / CONFIG_FILE, IndexError, ZeroDivisionError):
+        entry = entry or StudyRun(
+            folder="",
+            role="practice" if config.practice_only else "student" if config.method == "distill" else "target",
+            task=" + ".join(task.name for task in config.tasks),
+            label=config.method,
+            method=config.method,
+            seed=config.settings["seed"],
+            steps=config.settings["steps"],
+        )
+        history = read_history(folder, config, summary) if entry.role == "target" else History()
+    return RunRecord(folder.resolve(), name, entry, study, config, summary, history)

@@ -2,12 +2,11 @@
 
 import csv
 import io
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
-from headstart.reports.comparison import LEAST_COST
-from headstart.reports.intervals import Estimate
-from headstart.reports.results import MethodResult, Results, TargetResult
+from headstart.reports.results import Cost, MethodResult, Results, TargetResult
+from headstart.statistics.intervals import Estimate
 
 FIRST_COLUMNS = ("target", "label", "method", "verdict", "runs", "seeds_measured", "seeds_reached")
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -26,7 +25,7 @@ def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
     comparison = method.comparison
     effects = comparison.effects if comparison else None
     estimates = {
-        **{f"speedup_{cost}": effects.speedups.get(cost) if effects else None for cost in LEAST_COST},
+        **{f"speedup_{cost.name}": effects and effects.speedups.get(cost.name) for cost in fields(Cost)},
         **{name: getattr(effects, name, None) for name in ("speedup_for_good", "area_gain", "jumpstart", "final_gain")},
         **{name: getattr(method, name) for name in ("start_score", "final_score", "area")},
     }
@@ -38,7 +37,7 @@ def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
         "runs": method.runs,
         "seeds_measured": len(method.seeds),
         "seeds_reached": sum(seed.to_threshold is not None for seed in method.seeds),
-        **{column: value for name, estimate in estimates.items() for column, value in _three(name, estimate).items()},
+        **{column: value for name, estimate in estimates.items() for column, value in _columns(name, estimate).items()},
         **{
             name: getattr(effects, name, None) for name in ("speedup_bound", "area_ratio", "probability_of_improvement")
         },
@@ -52,9 +51,9 @@ def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
     }
 
 
-def _three(name: str, estimate: Estimate | None) -> dict[str, float | None]:
-    values = asdict(estimate) if estimate else {}
-    return {name: values.get("value"), f"{name}_low": values.get("low"), f"{name}_high": values.get("high")}
+def _columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:
+    parts = {name: "value", f"{name}_low": "low", f"{name}_high": "high", f"{name}_confidence": "confidence"}
+    return {column: getattr(estimate, part, None) for column, part in parts.items()}
 
 
 def _inert(value: Any) -> Any:

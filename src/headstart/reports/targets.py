@@ -1,30 +1,40 @@
 """Grouping runs: a target is a task, and an arm is the seeds of one way to train on it."""
 
 import json
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from textwrap import shorten
 from typing import Any
 
 from headstart.envs.task import Task
-from headstart.reports.curves import Curve
-from headstart.reports.prices import Price, open_source, price_of
+from headstart.reports.curves import LoggedCurve
 from headstart.reports.runs import Collection, RunRecord
 from headstart.settings.schema import MACHINE_SETTINGS, Settings
 from headstart.studies.manifest import BASELINE
+from headstart.training.sources import SourceRecord, charged_seconds, completed, inherited_costs
 
 LONGEST_DIFFERENCE = 48  # characters, in a label
+
+
+@dataclass(frozen=True)
+class Price:
+    """The upfront cost: all that a run used beside its own RL."""
+
+    samples: float = 0  # env steps
+    seconds: float = 0
+    samples_by_purpose: dict[str, float] = field(default_factory=dict)
+    unknown: tuple[str, ...] = ()  # the agents whose cost is missing from it
 
 
 @dataclass(frozen=True, eq=False)
 class Seed:
     run: RunRecord
-    curve: Curve
+    curve: LoggedCurve
     price: Price
 
 
@@ -35,19 +45,19 @@ class Arm:
     seeds: Sequence[Seed]
 
     @property
-    def method(self) -> str:
-        return self.seeds[0].run.method
+    def first(self) -> RunRecord:
+        return self.seeds[0].run
 
     @property
     def is_plain(self) -> bool:
-        return self.method == BASELINE and self.recipe.get("practice", "none") == "none"
+        return self.first.entry.method == BASELINE and self.recipe.get("practice", "none") == "none"
 
     @cached_property
     def distinct(self) -> list[Seed]:
         """Runs with the same seed, or with the very same scores, count once."""
         kept, seen = [], set[object]()
-        for seed in sorted(self.seeds, key=lambda seed: seed.run.status != "finished"):
-            marks = {seed.run.seed, seed.run.history.fingerprint} - {None}
+        for seed in sorted(self.seeds, key=lambda seed: (seed.run.status != "finished", seed.run.entry.seed)):
+            marks = {seed.run.entry.seed, seed.run.history.fingerprint} - {None}
             if not marks & seen:
                 kept.append(seed)
             seen |= marks
@@ -59,13 +69,19 @@ class Arm:
         begun = [seed for seed in self.distinct if len(seed.curve) > 1]
         return [seed for seed in begun if seed.run.status == "finished"] or begun
 
+    @property
+    def curves(self) -> list[LoggedCurve]:
+        return [seed.curve for seed in self.measured]
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
     name: str
     task: Task | None  # None until a run has started
     arms: Sequence[Arm]  # the baseline first, if there is one
-    evaluated: bool  # False where training games stand in for evaluations
+    evaluated: bool  # False where training episodes stand in for evaluations
+    threshold: float | None  # if its study sets one
+    notes: list[str]
 
     @property
     def baseline(self) -> Arm | None:
@@ -81,9 +97,9 @@ class Target:
 
     @cached_property
     def random_score(self) -> float:
-        """Where it was never measured, the first training games stand in: they are played almost at random."""
-        first_games = [seed.run.history.first_games_score for seed in self.arms[0].measured]
-        return fmean(self.measured_random_scores or first_games or [0.0])
+        """Where it was never measured, the first training episodes stand in: they are played almost at random."""
+        first_episodes = [seed.run.history.first_episodes_score for seed in self.arms[0].measured]
+        return fmean(self.measured_random_scores or first_episodes or [0.0])
 
     @cached_property
     def no_skill_score(self) -> float:
@@ -93,58 +109,78 @@ class Target:
 
 
 def group_into_targets(collection: Collection) -> list[Target]:
-    known = collection.by_folder
-    by_target: dict[Hashable, list[RunRecord]] = defaultdict(list)
-    target_of_task: dict[str, Hashable] = {}
+    groups: list[list[RunRecord]] = []
     # Each study keeps its own baseline. Loose runs come last, to join the first study that has their task.
-    for run in sorted((run for run in collection.runs if run.role == "target"), key=lambda run: not run.entry):
-        task = run.config.tasks[0].model_dump_json(include={"env", "env_args", "identity"}) if run.config else ""
-        key = (run.study, run.task, run.entry.chain_position) if run.entry else target_of_task.get(task, task)
-        target_of_task.setdefault(task, key)
-        by_target[key].append(run)
-    groups = list(by_target.values())
-    names = _numbered(_target_name(runs[0], len(collection.studies) > 1) for runs in groups)
-    return [_target(name, runs, known) for name, runs in zip(names, groups, strict=True)]
+    for run in sorted((run for run in collection.runs if run.entry.role == "target"), key=lambda run: not run.study):
+        if home := next((group for group in groups if _belongs(run, group)), None):
+            home.append(run)
+        else:
+            groups.append([run])
+    several, folders = len(collection.studies) > 1, list(collection.by_folder)
+    given = [r.entry.task + (f" in {r.study.folder.name}" if several and r.study else "") for r, *_ in groups]
+    targets = []
+    for name, usual_name, runs in zip(_numbered(given), given, groups, strict=True):
+        difference = _task_difference(runs[0], groups[given.index(usual_name)])
+        notes = [f"This is not the task of {usual_name}, so their runs are not compared: {difference}."]
+        targets.append(_target(name, runs, folders, notes if difference else []))
+    return targets
 
 
 def differences(recipe: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     return [name for name, value in recipe.items() if name in other and other[name] != value]
 
 
-def _target_name(run: RunRecord, with_study: bool) -> str:
-    return f"{run.task} in {run.study.folder.name}" if with_study and run.study else run.task
+def _belongs(run: RunRecord, group: list[RunRecord]) -> bool:
+    ours, theirs = ((each.study, each.entry.task, each.entry.chain_position) for each in (run, group[0]))
+    may_join = ours == theirs if run.study else any(other.config for other in group)
+    return may_join and not _task_difference(run, group)
 
 
-def _target(name: str, runs: list[RunRecord], known: Mapping[Path, RunRecord]) -> Target:
-    started = [run for run in runs if run.config]
-    evaluated = all(run.setting("eval_episodes") for run in started)
-    recipes = {run: _recipe(run, known) for run in started}
+def _task_difference(run: RunRecord, others: list[RunRecord]) -> str | None:
+    unlike = {o.stored_task: o.config.tasks[0] for o in others if o.config and o.stored_task != run.stored_task}
+    for task, other in product(run.config.tasks[:1] if run.config else (), unlike.values()):
+        if difference := task.difference_from(other):
+            return difference
+        if not (run.study or task.probe or other.probe) and task.identity != other.identity:
+            return "its first observation differs"  # all that a task without a probe tells of its behaviour
+    return None
+
+
+def _target(name: str, runs: list[RunRecord], folders: list[Path], notes: list[str]) -> Target:
+    configs = [run.config for run in runs if run.config]
+    evaluated = all(config.settings.get("eval_episodes") for config in configs)
     by_arm: dict[Hashable, list[Seed]] = defaultdict(list)
+    recipes: dict[Hashable, dict[str, Any]] = {}
     for run in runs:
-        curve = run.history.evaluations if evaluated else run.history.training
-        key = (run.label, None if run.entry else json.dumps(recipes[run], sort_keys=True))
-        by_arm[key].append(Seed(run, curve, price_of(run, known)))
-    arms = [
-        Arm(seeds[0].run.label, next((recipes[seed.run] for seed in seeds if seed.run.config), {}), seeds)
-        for seeds in by_arm.values()
-    ]
-    task = next((run.config.tasks[0] for run in runs if run.config), None)
-    return Target(name, task, _labelled_apart(_baseline_first(arms)), evaluated)
+        sources = [completed(source, run.folder, folders) for source in run.config.sources] if run.config else []
+        recipe = _recipe(run, sources)
+        key = (run.entry.label, None if run.study else json.dumps(recipe, sort_keys=True))
+        recipes[key] = recipes.get(key) or recipe
+        by_arm[key].append(
+            Seed(run, run.history.evaluations if evaluated else run.history.training, _price(run, sources))
+        )
+    arms = _baseline_first([Arm(seeds[0].run.entry.label, recipes[key], seeds) for key, seeds in by_arm.items()])
+    task = configs[0].tasks[0] if configs else None
+    return Target(name, task, _labelled_apart(arms), evaluated, runs[0].entry.threshold, notes)
 
 
-def _recipe(run: RunRecord, known: Mapping[Path, RunRecord]) -> dict[str, Any]:
-    assert run.config
+def _recipe(run: RunRecord, sources: list[SourceRecord]) -> dict[str, Any]:
+    if not run.config:
+        return {}
     stored = Settings().as_dict() | run.config.settings  # a setting that is newer than the run was at its default
     settings = {name: value for name, value in stored.items() if name not in ("seed", *MACHINE_SETTINGS)}
-    sources = [] if run.entry else [_kind_of_source(Path(source.path), known) for source in run.config.sources]
-    return {"sources": " + ".join(sources), "preset": run.config.preset, **settings}
+    kinds = [] if run.study else [source.kind or f"agent {source.digest[:8]}" for source in sources]
+    return {"sources": " + ".join(kinds), "preset": run.config.preset, **settings}
 
 
-def _kind_of_source(path: Path, known: Mapping[Path, RunRecord]) -> str:
-    """Seeds may each have their own source and still be alike. With its folder gone, only its name can tell."""
-    if source := open_source(path, known):
-        return f"{source.method} on {source.task} for {source.budget:,} steps"
-    return re.sub(r"\d+", "N", str(path))
+def _price(run: RunRecord, sources: list[SourceRecord]) -> Price:
+    if not run.config:
+        return Price()
+    costs = list(inherited_costs(run.folder, run.config, sources).values())
+    samples = sum((Counter(cost.samples) for cost in costs if cost), Counter(run.summary.samples))
+    seconds = charged_seconds(run.summary, "training") + sum(cost.seconds for cost in costs if cost)
+    unknown = [source.path for source in sources if None in source.costs.values()] or ["its practice"] * (None in costs)
+    return Price(samples.total(), seconds, dict(+samples), tuple(unknown))
 
 
 def _baseline_first(arms: list[Arm]) -> list[Arm]:
@@ -153,19 +189,20 @@ def _baseline_first(arms: list[Arm]) -> list[Arm]:
 
     def unfitness(candidate: Arm) -> tuple[bool, bool, int, int]:
         unlike = sum(len(differences(candidate.recipe, arm.recipe)) for arm in arms if arm not in plain)
-        return candidate.label != BASELINE, not candidate.seeds[0].run.entry, unlike, -len(candidate.seeds)
+        return candidate.label != BASELINE, not candidate.first.study, unlike, -len(candidate.seeds)
 
-    baseline = min(plain, key=unfitness, default=None)
-    if not baseline:
+    if not (baseline := min(plain, key=unfitness, default=None)):
         return arms
-    # On the first task of a chain, a method's runs are the baseline's own, and there is nothing to compare.
-    return [baseline, *(arm for arm in arms if arm.seeds[0].run.folder != baseline.seeds[0].run.folder)]
+    others = [arm for arm in arms if arm is not baseline]
+    if baseline.first.entry.chain_position == 0:  # methods that take sources begin with the baseline's own runs
+        others = [arm for arm in others if arm.first.folder != baseline.first.folder]
+    return [baseline, *others]
 
 
 def _labelled_apart(arms: list[Arm]) -> list[Arm]:
     labels = []
     for arm in arms:
-        namesakes = [other for other in arms if other.label == arm.label and not arm.seeds[0].run.entry]
+        namesakes = [other for other in arms if other.label == arm.label and not arm.first.study]
         differing = {name for other in namesakes for name in differences(arm.recipe, other.recipe)}
         shown = ", ".join(f"{name}={value}" for name, value in arm.recipe.items() if name in differing and value != "")
         labels.append(f"{arm.label} ({shorten(shown, LONGEST_DIFFERENCE, placeholder=' ...')})" if shown else arm.label)

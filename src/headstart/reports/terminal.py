@@ -4,7 +4,8 @@ import textwrap
 
 from headstart.reports import wording
 from headstart.reports.results import Results
-from headstart.reports.tables import Table, overall_tables, scores_table
+from headstart.reports.tables import Table, chain_table, scores_table
+from headstart.text import printable
 
 WIDTH = 110
 
@@ -12,29 +13,30 @@ WIDTH = 110
 def as_text(results: Results) -> str:
     blocks = []
     for target in results.targets:
-        verdicts = [_verdict(statement) for statement in wording.statements(target)]
-        blocks += [f"{target.name}\n{_columns(scores_table(target))}", "\n".join([*target.notes, *verdicts])]
+        verdicts = [line for statement in wording.statements(target) for line in _verdict(statement)]
+        blocks += [
+            [target.name, *_columns(scores_table(target))],
+            [wording.threshold(target), *target.notes, *verdicts],
+        ]
     if results.overall:
-        blocks.append(
-            "\n".join(["Verdicts over all targets", *(_verdict(wording.overall_statement(o)) for o in results.overall)])
-        )
-    blocks += [f"{table.title}\n{_columns(table)}" for table in overall_tables(results)]
-    blocks += [f"Left out: {problem}" for problem in results.skipped]
-    text = "\n\n".join(filter(None, blocks)) or "There is no run on a target task to compare."
-    # Any terminal can encode these, and a name cannot carry an escape sequence into it.
-    text = text.replace(wording.TIMES, "x").replace(wording.NOTHING, "-")
-    return "".join(character for character in text if character.isprintable() or character == "\n")
+        verdicts = [line for statement in wording.overall_statements(results) for line in _verdict(statement)]
+        blocks.append(["Verdicts over all targets", *verdicts])
+    if (chain := chain_table(results)).rows:
+        blocks.append([chain.title, *_columns(chain)])
+    blocks.append([f"Left out: {problem}" for problem in results.skipped])
+    paragraphs = ("\n".join(printable(line, one_line=True) for line in block if line) for block in blocks)
+    text = "\n\n".join(filter(None, paragraphs)) or "There is no run on a target task to compare."
+    return text.replace(wording.TIMES, "x").replace(wording.NOTHING, "-")  # which any terminal can encode
 
 
-def _verdict(statement: wording.Statement) -> str:
+def _verdict(statement: wording.Statement) -> list[str]:
     remarks = [*statement.doubts, " ".join(statement.details), *statement.notes]
-    wrapped = [
-        textwrap.fill(remark, WIDTH, initial_indent="  ", subsequent_indent="  ") for remark in remarks if remark
-    ]
-    return "\n".join([f"{statement.label}: {statement.heading}. {statement.headline}.", *wrapped])
+    headline = f" {statement.headline}." if statement.headline else ""
+    wrapped = [f"  {line}" for remark in remarks for line in textwrap.wrap(remark, WIDTH - 2, break_on_hyphens=False)]
+    return [f"{statement.label}: {statement.heading}.{headline}", *wrapped]
 
 
-def _columns(table: Table) -> str:
-    rows = [table.header, *([cell.text for cell in row] for row in table.rows)]
+def _columns(table: Table) -> list[str]:
+    rows = [table.header, *([printable(cell.text, one_line=True) for cell in row] for row in table.rows)]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows)
+    return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]) for row in rows]

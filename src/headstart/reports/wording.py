@@ -3,16 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from headstart.reports.aggregates import Overall
-from headstart.reports.comparison import Bound, Comparison, Effects, Verdict
-from headstart.reports.intervals import Estimate
-from headstart.reports.measures import SeedMeasures
-from headstart.reports.results import MethodResult, StudyRow, TargetResult
+from headstart.reports.results import Comparison, MethodResult, Results, SeedMeasures, StudyRow, TargetResult
+from headstart.statistics.intervals import Estimate
+from headstart.statistics.speedup import Bound
+from headstart.statistics.verdicts import Verdict
+from headstart.text import format_score
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 NOTHING = "\N{EN DASH}"
-HEADINGS: dict[Verdict, str] = {"helped": "helped", "hurt": "hurt", "cannot tell": "cannot tell from these seeds"}
-OPPOSITE: dict[Bound | None, Bound] = {"at least": "at most", "at most": "at least", "roughly": "roughly"}
+THRESHOLDS = {
+    "study": "as the study sets it",
+    "baseline": "90% of the way from no skill to the score that the baseline ends on",
+    "best method": "halfway from no skill to the best method's final score, since the baseline did not learn",
+}
+CENSORED = {"at least": "too low", "at most": "too high", "roughly": "rough"}
 SOURCES = {
     "per-seed": "Each seed has its own sources.",
     "shared": "All seeds share one set of sources.",
@@ -28,42 +32,46 @@ class Statement:
     label: str
     verdict: Verdict
     speedup: Estimate | None
-    headline: str
+    headline: str  # only what the verdict supports, so nothing for "cannot tell"
     details: list[str]
     doubts: list[str]
     notes: list[str]
 
     @property
     def heading(self) -> str:
-        return HEADINGS[self.verdict]
+        return "cannot tell from these seeds" if self.verdict == "cannot tell" else self.verdict
 
 
-def number(value: float | None) -> str:
-    if value is None:
-        return NOTHING
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{round(value, 4) + 0:.3g}"
+def number(value: float | None, error: float | None = None) -> str:
+    return NOTHING if value is None else format_score(value, error)
 
 
 def signed(value: float) -> str:
-    return f"+{number(value)}" if round(value, 4) > 0 else number(value)
+    return f"{'+' * (value > 0)}{number(value)}"
 
 
 def times(value: float | None) -> str:
-    if value is None:
-        return NOTHING
-    return f">10,000{TIMES}" if value > 1e4 else f"{value:.2f}{TIMES}" if 0.1 <= value < 10 else number(value) + TIMES
+    return NOTHING if value is None else f">10,000{TIMES}" if value > 1e4 else number(value) + TIMES
 
 
 def span(estimate: Estimate, show: Callable[[float], str] = number) -> str:
-    return "" if estimate.low is None or estimate.high is None else f"{show(estimate.low)} to {show(estimate.high)}"
+    """With its real confidence, rounded down."""
+    if estimate.confidence is None or estimate.low == estimate.high:
+        return ""
+    low, high = (end is not None and show(end) for end in (estimate.low, estimate.high))
+    ends = f"{low} to {high}" if low and high else f"{low} or more" if low else f"{high} or less"
+    return f"{int(estimate.confidence * 100 + 1e-6)}%: {ends}"
 
 
 def with_interval(estimate: Estimate, show: Callable[[float], str] = number) -> str:
-    interval = span(estimate, show)
-    return f"{show(estimate.value)} ({interval})" if interval else show(estimate.value)
+    return f"{show(estimate.value)} ({interval})" if (interval := span(estimate, show)) else show(estimate.value)
 
 
-def reached(seeds: Sequence[SeedMeasures]) -> str:
+def speedup_figure(speedup: Estimate | None) -> str:
+    return f"{times(speedup.value)} ({span(speedup, times) or 'no interval'})" if speedup else NOTHING
+
+
+def held(seeds: Sequence[SeedMeasures]) -> str:
     return f"{sum(seed.to_threshold is not None for seed in seeds)} of {len(seeds)}"
 
 
@@ -72,84 +80,64 @@ def sharing(study: StudyRow, practised: bool) -> str:
     return " ".join(filter(None, parts))
 
 
+def threshold(target: TargetResult) -> str:
+    if target.random_score is None:
+        return ""
+    text, stick = f"Random play scores {number(target.random_score)}.", target.yardstick
+    if stick and stick.threshold_from:
+        text += f" The threshold is {number(stick.threshold)}, {THRESHOLDS[stick.threshold_from]}."
+    return text
+
+
 def statements(target: TargetResult) -> list[Statement]:
     return [_statement(method, method.comparison) for method in target.methods if method.comparison]
 
 
-def overall_statement(overall: Overall) -> Statement:
-    headline = _fewer(overall.speedup, overall.speedup_bound, "steps")
-    details = [
-        f"The geometric mean over {len(overall.targets)} targets. The area under the curve changes by "
-        f"{with_interval(overall.area_gain, lambda share: f'{share:+.0%}')}.{_basis(overall.verdict, overall.speedup)}"
-    ]
-    return Statement(overall.label, overall.verdict, overall.speedup, _sentence(headline), details, overall.doubts, [])
+def overall_statements(results: Results) -> list[Statement]:
+    found = []
+    for each in results.overall:
+        about = _about(each.speedup, each.speedup_bound) if each.speedup else "No seed holds a threshold."
+        headline = _headline(each.verdict, each.speedup, "The seeds differ in whether they hold the threshold")
+        details = [f"The geometric mean over {len(each.targets)} targets. {about}"]
+        found.append(Statement(each.label, each.verdict, each.speedup, headline, details, each.doubts, []))
+    return found
 
 
 def _statement(method: MethodResult, comparison: Comparison) -> Statement:
-    effects = comparison.effects
+    effects, details, counts = comparison.effects, [], ""
     speedup = effects.speedups.get("steps") if effects else None
-    headline, details = "No speed-up can be measured", []
-    if effects and not speedup and any(seed.area for seed in effects.seeds):
-        details = [f"Its final score differs from the baseline's by {with_interval(effects.final_gain, signed)}."]
     if effects and speedup:
-        headline, about_threshold = _race(effects, speedup)
-        area = (
-            f"The area under its curve is {times(effects.area_ratio)} the baseline's, "
-            f"a difference in mean score of {with_interval(effects.area_gain, signed)}."
-        )
+        stick, price = effects.yardstick, method.price
+        counts = f"{held(effects.seeds)} seeds hold the threshold, against {held(effects.baseline_seeds)}"
+        samples, seconds = (times(effects.speedups[cost].value) for cost in ("total_samples", "total_seconds"))
         details = [
-            about_threshold + _relapses(speedup, effects.speedup_for_good),
-            area + _basis(comparison.verdict, speedup),
+            _about(speedup, effects.speedup_bound),
+            f"Within {stick.horizon_steps:,.0f} steps, {held(effects.seeds)} seeds hold {number(stick.threshold)}, "
+            f"and {held(effects.baseline_seeds)} of the baseline's.",
         ]
-        if any(seed.to_threshold for seed in effects.seeds):
-            details.append(_with_price(method, effects))
-        else:
-            speedup = None
-    return Statement(
-        method.label, comparison.verdict, speedup, _sentence(headline), details, comparison.doubts, comparison.notes
-    )
+        if any(seed.to_threshold for seed in method.seeds):
+            details.append(
+                f"With its {'known ' * bool(price.unknown)}upfront cost of {price.samples:,.0f} samples and "
+                f"{number(price.seconds)} s, the speed-up is {samples} in samples and {seconds} in time."
+            )
+    if effects:
+        details.append(f"Its final score less the baseline's is {with_interval(effects.final_gain, signed)}.")
+    headline = _headline(comparison.verdict, speedup, counts)
+    return Statement(method.label, comparison.verdict, speedup, headline, details, comparison.doubts, comparison.notes)
 
 
-def _basis(verdict: Verdict, speedup: Estimate) -> str:
-    return " The verdict rests on this, not on steps." if verdict != "cannot tell" and not speedup.side_of(1) else ""
+def _about(speedup: Estimate, bound: Bound | None) -> str:
+    limit = f" Censored seeds make that {CENSORED[bound]}." if bound else ""
+    return f"The lasting speed-up is {speedup_figure(speedup)}.{limit}"
 
 
-def _race(effects: Effects, speedup: Estimate) -> tuple[str, str]:
-    stick = effects.yardstick
-    counts = (
-        f"The threshold is {number(stick.threshold)}, near the score that the baseline ends on. "
-        f"Within {stick.horizon_steps:,.0f} steps, "
-        f"{reached(effects.seeds)} seeds reached it, and {reached(effects.baseline_seeds)} of the baseline's."
-    )
-    if not any(seed.to_threshold for seed in effects.seeds):
-        return "Threshold not reached", counts
-    return _fewer(speedup, effects.speedup_bound, "steps"), counts
-
-
-def _relapses(speedup: Estimate, for_good: Estimate | None) -> str:
-    if not (for_good and speedup.is_apart_from(for_good)):
+def _headline(verdict: Verdict, speedup: Estimate | None, otherwise: str) -> str:
+    """An interval that is open at its far end supports only its near end."""
+    if verdict == "cannot tell" or not speedup:
         return ""
-    return f" Seeds then fell below it again. Counted until they stay there: {_fewer(for_good, None, 'steps')}."
-
-
-def _with_price(method: MethodResult, effects: Effects) -> str:
-    samples, seconds = (Estimate(effects.speedups[cost].value) for cost in ("total_samples", "total_seconds"))
-    known = "known " if method.price.unknown else ""
-    return (
-        f"With its {known}price of {method.price.samples:,.0f} samples and {number(method.price.seconds)} s counted: "
-        f"{_fewer(samples, None, 'samples')}, {_fewer(seconds, None, 'seconds')}."
-    )
-
-
-def _fewer(speedup: Estimate, bound: Bound | None, unit: str) -> str:
-    """A slow-down is turned over, so that the figure is always above 1."""
-    direction = "fewer"
-    if speedup.value < 1:
-        low, high = (1 / each if each else None for each in (speedup.high, speedup.low))
-        speedup, bound, direction = Estimate(1 / speedup.value, low, high), OPPOSITE.get(bound), "more"
-    interval = f" (95% interval {shown})" if (shown := span(speedup, times)) else ""
-    return f"{f'{bound} ' if bound else ''}{times(speedup.value)} {direction} {unit}{interval}"
-
-
-def _sentence(text: str) -> str:
-    return f"{text[0].upper()}{text[1:]}"
+    if not speedup.side_of(1):
+        return otherwise
+    if verdict == "helped":
+        return f"{times(speedup.value)} fewer steps" if speedup.high else f"At least {times(speedup.low)} fewer steps"
+    assert speedup.high
+    return f"{times(1 / speedup.value)} more steps" if speedup.low else f"At least {times(1 / speedup.high)} more steps"

@@ -1,0 +1,212 @@
+"""From grouped runs to a report's results. Every verdict and speed-up comes from `statistics`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from statistics import fmean
+
+import numpy as np
+
+from headstart.reports import caveats
+from headstart.reports import results as rows
+from headstart.reports.runs import Collection, RunRecord
+from headstart.reports.targets import Arm, Price, Seed, Target
+from headstart.statistics.curves import Yardstick, mean_height, steps_to_hold
+from headstart.statistics.intervals import Estimate, mean_difference, median
+from headstart.statistics.speedup import Side, bound, charged_steps, speedup
+from headstart.statistics.verdicts import Contest, Finding, judge
+
+
+def analyse(collection: Collection, targets: Sequence[Target]) -> rows.Results:
+    contests = [contest_of(target) for target in targets]
+    by_task, overall = judge(contests)
+    results = list(map(_target_result, targets, contests, by_task))
+    return rows.Results(
+        title=collection.title,
+        studies=[
+            rows.StudyRow(m.name, m.preset, m.sources, m.practice) for m in (s.manifest for s in collection.studies)
+        ],
+        targets=results,
+        overall=[_overall(label, finding, targets, contests) for label, finding in overall.items()],
+        chain=list(_chain(collection.runs, results)),
+        runs=[_run_row(run) for run in collection.by_folder.values()],
+        skipped=collection.skipped,
+    )
+
+
+def contest_of(target: Target) -> Contest:
+    methods = [arm for arm in target.arms if arm.measured and arm is not target.baseline]
+    return Contest(
+        baseline=target.baseline.curves if target.baseline else [],
+        methods={arm.label: arm.curves for arm in methods},
+        no_skill_score=target.no_skill_score,
+        threshold=target.threshold,
+        barred={arm.label for arm in methods if any(caveats.doubts(target, arm))},
+    )
+
+
+def skill(target: Target, scores: np.ndarray) -> np.ndarray:
+    """The score above random play. One way of failing is no worse than another, so all of them are 0."""
+    return np.where(scores > target.no_skill_score, scores - target.random_score, 0.0)
+
+
+def _target_result(target: Target, contest: Contest, findings: dict[str, Finding]) -> rows.TargetResult:
+    return rows.TargetResult(
+        name=target.name,
+        scores_from="evaluations" if target.evaluated else "training games",
+        random_score=target.random_score if contest.baseline or contest.methods else None,
+        yardstick=contest.yardstick([]) if contest.baseline else None,
+        notes=list(caveats.target_notes(target)),
+        methods=[_method_result(target, arm, contest, findings.get(arm.label)) for arm in target.arms],
+    )
+
+
+def _method_result(target: Target, arm: Arm, contest: Contest, finding: Finding | None) -> rows.MethodResult:
+    stick = contest.yardstick(arm.curves) if arm.measured else None
+    seeds = [_measure(target, seed, stick) for seed in arm.measured if stick]
+    test_score, baseline_score = _test_score(arm), (target.baseline and _test_score(target.baseline)) or 0
+    return rows.MethodResult(
+        label=arm.label,
+        method=arm.first.entry.method,
+        runs=len(arm.seeds),
+        recipe=dict(arm.recipe),
+        yardstick=stick,
+        seeds=seeds,
+        start_score=_median(seed.start_score for seed in seeds),
+        final_score=_median(seed.final_score for seed in seeds),
+        area=_median(seed.area for seed in seeds),
+        test_score=test_score,
+        test_score_ratio=test_score / baseline_score if test_score is not None and baseline_score > 0 else None,
+        games_cut_short=round(sum(np.sum(curve.cut_share * curve.games) for curve in arm.curves)),
+        practice_error=_mean(seed.run.summary.practice_error for seed in arm.seeds),
+        price=_mean_price([seed.price for seed in arm.measured]),
+        comparison=None if arm is target.baseline else _comparison(target, arm, seeds, stick, finding),
+    )
+
+
+def _measure(target: Target, seed: Seed, stick: Yardstick) -> rows.SeedMeasures:
+    curve, price, horizon = seed.curve, seed.price, stick.horizon_steps
+
+    def cost(steps: float) -> rows.Cost:
+        episodes, seconds = (float(np.interp(steps, curve.steps, each)) for each in (curve.episodes, curve.seconds))
+        return rows.Cost(steps, episodes, seconds, steps + price.samples, seconds + price.seconds)
+
+    held = steps_to_hold(curve, stick)
+    return rows.SeedMeasures(
+        run=seed.run.name,
+        seed=seed.run.entry.seed,
+        start_score=float(curve.scores[0]) if curve.steps[0] == 0 else None,
+        final_score=curve.final_score(horizon),
+        area=mean_height(curve.steps, skill(target, curve.scores), horizon),
+        to_threshold=None if held is None else cost(held),
+        charged=cost(charged_steps(curve, held, horizon)),
+    )
+
+
+def _comparison(
+    target: Target, arm: Arm, seeds: list[rows.SeedMeasures], stick: Yardstick | None, finding: Finding | None
+) -> rows.Comparison:
+    doubts, notes = list(caveats.doubts(target, arm)), list(caveats.notes(target, arm))
+    if not (stick and target.baseline and target.baseline.measured):
+        return rows.Comparison("cannot tell", doubts, notes, None)
+    baseline = [_measure(target, seed, stick) for seed in target.baseline.measured]
+    if not finding:
+        doubts.append(f"Nothing learned in {stick.horizon_steps:,.0f} steps, so there is no threshold. Train longer.")
+    elif not finding.speedup:
+        doubts.append("No seed on either side holds the threshold. Train longer, or lower it.")
+    elif finding.doubt:
+        doubts.append(finding.doubt)
+    if finding and finding.ending:
+        notes.append(f"It ends clearly {'higher' if finding.ending > 0 else 'lower'} than the baseline.")
+    scores = np.concatenate([curve.scores for curve in (*arm.curves, *target.baseline.curves)])
+
+    def gain(name: str, widest: float = float(np.ptp(scores))) -> Estimate:
+        ours, theirs = ([getattr(seed, name) for seed in side] for side in (seeds, baseline))
+        return mean_difference(ours, theirs, widest)
+
+    areas, baseline_areas = (np.array([seed.area for seed in side]) for side in (seeds, baseline))
+    speedups = _speedups(finding, seeds, baseline) if finding else {}
+    effects = rows.Effects(
+        yardstick=stick,
+        speedups=speedups,
+        speedup_bound=bound(finding.method, finding.baseline) if finding and speedups else None,
+        speedup_for_good=speedups.get("steps"),
+        area_gain=gain("area", float(skill(target, scores).max())),
+        area_ratio=float(areas.mean() / baseline_areas.mean()) if speedups and baseline_areas.any() else None,
+        jumpstart=gain("start_score") if all(seed.start_score is not None for seed in seeds + baseline) else None,
+        final_gain=gain("final_score"),
+        probability_of_improvement=float(np.sign(np.subtract.outer(areas, baseline_areas)).mean() + 1) / 2,
+        seeds=seeds,
+        baseline_seeds=baseline,
+    )
+    return rows.Comparison(finding.verdict if finding else "cannot tell", doubts, notes, effects)
+
+
+def _speedups(finding: Finding, ours: list[rows.SeedMeasures], theirs: list[rows.SeedMeasures]) -> dict[str, Estimate]:
+    def paying(side: Side, seeds: list[rows.SeedMeasures], cost: str) -> Side:
+        least = 1e-3 if "seconds" in cost else 1  # a run can hold the threshold before its first episode ends
+        logs = np.log([max(getattr(seed.charged, cost), least) for seed in seeds])
+        return replace(side, log_steps=logs, log_range=100, least_variance=side.least_variance * ("total" not in cost))
+
+    if not finding.speedup:
+        return {}
+    return {"steps": finding.speedup} | {
+        cost.name: speedup(paying(finding.method, ours, cost.name), paying(finding.baseline, theirs, cost.name))
+        for cost in fields(rows.Cost)[1:]
+    }
+
+
+def _overall(label: str, finding: Finding, targets: Sequence[Target], contests: Sequence[Contest]) -> rows.Overall:
+    doubts = [f"No verdict can be given on {targets[i].name}." for i in finding.tasks if label in contests[i].barred]
+    return rows.Overall(
+        label=label,
+        targets=[targets[index].name for index in finding.tasks],
+        verdict=finding.verdict,
+        doubts=[*doubts, *filter(None, [finding.doubt])],
+        speedup=finding.speedup,
+        speedup_bound=bound(finding.method, finding.baseline),
+    )
+
+
+def _chain(runs: Sequence[RunRecord], targets: Sequence[rows.TargetResult]) -> Iterator[rows.ChainLink]:
+    compared = [(m, e) for t in targets for m in t.methods if m.comparison and (e := m.comparison.effects)]
+    ratios = {(method.label, seed.run): effects.area_ratio for method, effects in compared for seed in method.seeds}
+    links: dict[tuple[str, int, str], list[RunRecord]] = defaultdict(list)
+    for run in runs:
+        if run.entry.chain_position is not None and run.entry.role in ("target", "expert"):
+            links[run.entry.label, run.entry.chain_position, run.entry.task].append(run)
+    for (label, position, task), seeds in sorted(links.items()):
+        scores = [(run.summary.score, run.entry.score_at_chain_end) for run in seeds]
+        lost = _median(own - last for own, last in scores if own is not None and last is not None)
+        ratio = ratios.get((label, seeds[0].name))
+        if lost or ratio is not None:
+            yield rows.ChainLink(label, position, task, None if ratio is None else ratio - 1, lost)
+
+
+def _test_score(arm: Arm) -> float | None:
+    tests = [seed.run.summary.test_score for seed in arm.measured]
+    return _mean([curve.final_score(curve.steps[-1]) for curve in arm.curves] if None in tests else tests)
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    return fmean(known) if (known := [value for value in values if value is not None]) else None
+
+
+def _median(values: Iterable[float | None]) -> Estimate | None:
+    return median(known) if (known := [value for value in values if value is not None]) else None
+
+
+def _mean_price(prices: Sequence[Price]) -> Price:
+    totals = sum((Counter(price.samples_by_purpose) for price in prices), Counter[str]())
+    return Price(
+        samples=_mean(price.samples for price in prices) or 0,
+        seconds=_mean(price.seconds for price in prices) or 0,
+        samples_by_purpose={purpose: total / len(prices) for purpose, total in totals.items()},
+        unknown=tuple(sorted({path for price in prices for path in price.unknown})),
+    )
+
+
+def _run_row(run: RunRecord) -> rows.RunRow:
+    entry, done = run.entry, run.summary
+    named = (run.name, entry.role, entry.task, entry.label, entry.seed, run.status)
+    return rows.RunRow(*named, done.steps, done.seconds, done.score, done.score_error, run.error)

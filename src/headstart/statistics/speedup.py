@@ -1,0 +1,87 @@
+"""The lasting speed-up: the baseline's steps until a seed holds the threshold, over the method's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal, Self
+
+import numpy as np
+
+from headstart.statistics.curves import Curve, Yardstick, steps_to_hold
+from headstart.statistics.intervals import Estimate, mean_difference
+
+Bound = Literal["at least", "at most", "roughly"]
+
+MOST_CENSORED = 0.1  # of one side's seeds; any more leave that end of the interval open
+FAILURE_PENALTY = 2  # budgets, as in the PAR2 score of solver contests
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """The seeds of one method. Each array has one value a seed."""
+
+    log_steps: np.ndarray  # censored: no sooner than the first evaluation after step 0, and no later than the horizon
+    shortfalls: np.ndarray  # how far below the threshold a censored seed ends, from 0 (at it) to 1 (no skill)
+    least_variance: float  # of log_steps, as a seed crossed at some unknown step between two evaluations
+    log_range: float  # that log_steps can span
+    missed: float  # the share of seeds that never hold the threshold
+    began: float  # the share that hold it from step 0
+
+    @classmethod
+    def of(cls, curves: Sequence[Curve], stick: Yardstick) -> Self:
+        assert stick.threshold is not None
+        horizon, height = stick.horizon_steps, stick.threshold - stick.no_skill_score
+        held = [steps_to_hold(curve, stick) for curve in curves]
+        charged = [charged_steps(curve, steps, horizon) for curve, steps in zip(curves, held, strict=True)]
+        shortfalls, gaps = np.zeros(len(curves)), np.zeros(len(curves))
+        for seed, curve in enumerate(curves):
+            if held[seed] is None:
+                shortfalls[seed] = (stick.threshold - curve.final_score(horizon)) / height if height > 0 else 1
+            else:
+                gaps[seed] = 1 - curve.steps[curve.steps < charged[seed]].max(initial=0) / charged[seed]
+        return cls(
+            log_steps=np.log(charged),
+            shortfalls=shortfalls.clip(0, 1),
+            least_variance=float(np.mean(gaps**2) / 12),
+            log_range=math.log(horizon / min(charged_steps(curve, 0, horizon) for curve in curves)),
+            missed=held.count(None) / len(held),
+            began=held.count(0) / len(held),
+        )
+
+    @classmethod
+    def over_tasks(cls, sides: Sequence[Self]) -> Self:
+        """Each seed's mean over the tasks. A seed counts once, since along a chain it carries its luck with it."""
+        count = min(len(side.log_steps) for side in sides)
+
+        def by_seed(name: str) -> np.ndarray:
+            return np.mean([[part.mean() for part in np.array_split(getattr(s, name), count)] for s in sides], axis=0)
+
+        shared = (fmean(getattr(s, name) for s in sides) for name in ("least_variance", "log_range", "missed", "began"))
+        return cls(by_seed("log_steps"), by_seed("shortfalls"), *shared)
+
+    @property
+    def penalised(self) -> np.ndarray:
+        """What the verdict's test compares: a seed that never learns is further behind than one that nearly did."""
+        return self.log_steps + math.log(FAILURE_PENALTY) * self.shortfalls
+
+
+def charged_steps(curve: Curve, held: float | None, horizon: float) -> float:
+    return horizon if held is None else min(max(held, float(curve.steps[int(curve.steps[0] == 0)])), horizon)
+
+
+def speedup(method: Side, baseline: Side) -> Estimate:
+    """The ratio of geometric means. Censoring pulls it toward 1, so an end that censoring hides is left open."""
+    widest, least = max(method.log_range, baseline.log_range), (baseline.least_variance, method.least_variance)
+    logs = mean_difference(baseline.log_steps, method.log_steps, widest, least)
+    if logs.low is None or logs.high is None:
+        return Estimate(math.exp(logs.value))
+    low = None if logs.low <= 0 and max(method.missed, baseline.began) > MOST_CENSORED else math.exp(logs.low)
+    high = None if logs.high >= 0 and max(baseline.missed, method.began) > MOST_CENSORED else math.exp(logs.high)
+    return Estimate(math.exp(logs.value), low, high, logs.confidence if low or high else None)
+
+
+def bound(method: Side, baseline: Side) -> Bound | None:
+    """Which way the speed-up would move if no seed were censored."""
+    higher, lower = baseline.missed or method.began, method.missed or baseline.began
+    return "roughly" if higher and lower else "at least" if higher else "at most" if lower else None
