@@ -183,6 +183,13 @@ def assert_close_weights(run, other):
         np.testing.assert_allclose(weights(run)[name], expected, atol=1e-4)
 
 
+@pytest.fixture
+def forgetting_the_trial():
+    yield
+    cpu_graphs_work.cache_clear()
+
+
+@pytest.mark.usefixtures("forgetting_the_trial")
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_in_torchs_private_parts_leaves_a_run_right(tmp_path, monkeypatch, plain, change):
     CHANGES[change](monkeypatch)
@@ -202,6 +209,7 @@ def test_adam_does_without_its_fused_kernel(tmp_path, monkeypatch, plain, kernel
 
 
 def test_this_torch_runs_the_quick_way():
+    cpu_graphs_work.cache_clear()
     with torch.inference_mode():
         assert cpu_graphs_work()
     assert _fused_adam_works(CPU)

@@ -131,6 +131,12 @@ def test_endless_nesting_is_damage(tmp_path):
         storage.read_document(tmp_path / "config.json", "run")
 
 
+def test_a_path_that_is_not_unicode_comes_back(tmp_path):
+    document = {"source": b"t\xe4".decode(errors="surrogateescape")}
+    storage.write_document(tmp_path / "config.json", "run", document)
+    assert storage.read_document(tmp_path / "config.json", "run") == document
+
+
 def test_arrays_of_any_layout_come_back(tmp_path):
     arrays = {"empty": np.zeros((0, 3)), "scalar": np.array(2.0), "turned": np.arange(6).reshape(2, 3).T}
     storage.write_arrays(tmp_path / "state", "checkpoint", arrays, {})

@@ -72,7 +72,8 @@ def sync_folder(folder: Path) -> None:
 
 def write_document(path: Path, kind: str, document: Mapping[str, Any]) -> None:
     text = json.dumps(_stamped(kind, document), indent=2, ensure_ascii=False)
-    write_atomically(path, f"{text}\n".encode())
+    # A path that the locale cannot spell holds surrogates. Their escapes are valid JSON, and read back the same.
+    write_atomically(path, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def read_document(path: Path, kind: str) -> Document:

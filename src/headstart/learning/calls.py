@@ -23,11 +23,8 @@ class DeviceCall:
     graphs: bool = False
     _graphs: dict[Hashable, tuple[CpuGraph | CudaGraph, list[Tensor]]] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.graphs = self.graphs and (self.device.type != "cpu" or cpu_graphs_work())
-
     def __call__(self, function: Callable[..., Any], *arrays: np.ndarray, variant: Hashable = None) -> Any:
-        if not self.graphs:
+        if not (self.graphs and (self._graphs or self.device.type != "cpu" or cpu_graphs_work())):
             return function(*(torch.from_numpy(array).to(self.device) for array in arrays))
         key = (variant, *(array.shape for array in arrays))
         if key not in self._graphs:

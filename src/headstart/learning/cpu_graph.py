@@ -6,6 +6,7 @@ where recording fails, or a replay differs from the call, the function itself is
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import torch
@@ -60,6 +61,7 @@ class CpuGraph:
                     each.numpy()[:] = content.numpy()
 
 
+@cache
 def cpu_graphs_work() -> bool:
     """Whether this release of torch records and replays a small update rightly. It takes a few milliseconds."""
     graph = CpuGraph()

@@ -9,6 +9,7 @@ import torch
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.learning import cuda_graph
+from headstart.learning.cpu_graph import cpu_graphs_work
 from headstart.machine import keep_freed_memory, usable_cores
 from headstart.networks.network import Network
 
@@ -46,6 +47,7 @@ class Compute:
         cudnn = torch.backends.cudnn  # its `flags` would also reset all the others, such as the user's choice of TF32
         earlier_threads, earlier_flags = torch.get_num_threads(), (cudnn.deterministic, cudnn.benchmark)
         torch.set_num_threads(threads)
+        cpu_graphs_work.cache_clear()  # tried once a run, with the run's threads
         cudnn.deterministic, cudnn.benchmark = True, False
         try:
             with torch.cuda.device(self.device.index if self.device.type == "cuda" else -1), cuda_graph.kept_together():
