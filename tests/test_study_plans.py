@@ -177,11 +177,12 @@ def test_too_long_a_progressive_chain_is_refused_before_any_run_is_built(plan, m
         plan(chain_of(100, "progressive"))
 
 
-def test_a_plan_holds_no_weights(plan):
-    made = plan(chain_of(3, "progressive") + 'settings.encoder = "dense:512,dense:512"')
-    network = made._design.entries[-1].draft.agent.network
-    assert network.parameter_count > 3 * 512**2
-    assert sum(parameter.untyped_storage().nbytes() for parameter in network.parameters()) < 1000
+def test_a_plans_memory_does_not_grow_with_its_networks(plan):
+    made = plan(chain_of(4, "progressive") + 'settings.encoder = "dense:512,dense:512"')
+    agents = [entry.draft.agent for entry in made._design.entries]
+    weights = [weight for agent in (*agents, agents[-1].copy()) for weight in agent.network.parameters()]
+    addresses = [weight.data_ptr() for weight in weights if weight.shape == (512, 512)]
+    assert (len(addresses) > 16, len(set(addresses))) == (True, 1)
 
 
 def test_a_nested_chain_ends_with_a_student_of_all_its_tasks(plan):

@@ -111,6 +111,14 @@ def test_a_study_equals_its_runs_done_alone_and_redoes_nothing(tmp_path):
     with pytest.raises(UsageError, match="not a Headstart study"):
         study(path, teacher.out)
 
+    def targets(out):
+        return headstart.report(out).as_dict()["targets"]
+
+    before, moved = targets(out), tmp_path / "moved"
+    folder.rename(moved)
+    assert all(run["finished"] for run in study(moved / "study.toml", moved / "out", seeds=2, dry_run=True).runs)
+    assert targets(moved / "out") == before
+
 
 def test_a_seed_added_after_an_extension_is_like_the_others(tmp_path):
     path, out = write_study(tmp_path, 'target = "CartPole-v1"'), tmp_path / "out"

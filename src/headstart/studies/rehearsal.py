@@ -2,6 +2,11 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from typing import ClassVar, Self
+from weakref import WeakValueDictionary
+
+import torch
+from torch import nn
 
 from headstart.learning.replay import Replay
 from headstart.methods.configure import Request, method_of, new_config
@@ -28,7 +33,7 @@ def rehearse(request: Request) -> Rehearsal:
     config, sources = new_config(request)
     settings = validate(config.settings)
     tiny = dict.fromkeys(("replay_size", "distill_replay_size", "practice_samples"), 20 + smallest_replay(settings))
-    config = config.model_copy(update={"settings": config.settings | tiny | {"device": "cpu"}})
+    config = config.model_copy(update={"settings": config.settings | tiny | {"device": "cpu", "cpu_graphs": False}})
     with closing(Run(request.out, config, sources)) as run:
         method_of(request, config.method).recipe(run)
         network = run.parts["training"].network
@@ -45,11 +50,28 @@ def rehearse(request: Request) -> Rehearsal:
     replay = sum(Replay.bytes_needed(rows, network.stack, task.frames, len(task.actions)) for task in config.tasks)
     weights = network.parameter_count + sum(source.network.parameter_count for source in sources)
     memory = PROCESS_BYTES + replay + BYTES_PER_WEIGHT * weights
-    return Rehearsal(settings, run.agent(_hollow(network), 0), memory, steps, updates * settings.batch_size * weights)
+    agent = run.agent(_with_stand_ins(network), 0)
+    return Rehearsal(settings, agent, memory, steps, updates * settings.batch_size * weights)
 
 
-def _hollow(network: Network) -> Network:
-    """Each weight keeps its shape and one value, since a plan holds such a network for every run."""
-    for parameter in network.parameters():
-        parameter.data = parameter.data.flatten()[0].clone().expand(parameter.shape)
+class _StandIn(nn.Parameter):
+    """A weight whose values do not matter, so that all of one shape share their memory, copies included."""
+
+    _by_shape: ClassVar[WeakValueDictionary[torch.Size, "_StandIn"]] = WeakValueDictionary()
+
+    @classmethod
+    def like(cls, weight: nn.Parameter) -> Self:
+        stand_in = cls(cls._by_shape.get(weight.shape, weight).data, weight.requires_grad)
+        cls._by_shape.setdefault(weight.shape, stand_in)
+        return stand_in
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.like(self)
+
+
+def _with_stand_ins(network: Network) -> Network:
+    """A plan holds a network for every run, and along a chain each has copies of all those before it."""
+    for module in network.modules():
+        for name, weight in list(module.named_parameters(recurse=False)):
+            module.register_parameter(name, _StandIn.like(weight))
     return network
