@@ -36,7 +36,7 @@ COMMAND = [sys.executable, "-P", "-m", "headstart", "study", "study.toml", "--ou
 
 # CartPole, except that a run dawdles, raises or dies when a file in the current folder says so.
 MOODY_ENVS = """
-import os, time
+import os, sys, time
 from pathlib import Path
 import gymnasium as gym
 from gymnasium.envs.classic_control import CartPoleEnv
@@ -55,9 +55,9 @@ class Moody(CartPoleEnv):
         if self.steps > 20 and (HOME / self.mood).exists():
             if self.mood == "raises":
                 raise ZeroDivisionError("in a mood")
-            if self.mood == "dies":
+            if self.mood == "dies" and sys.argv[0] == "-c":  # in a worker, not while the study is planned
                 os._exit(7)
-            time.sleep(0.02)
+            time.sleep(0.02 * (self.mood == "dawdles"))
         return super().step(action)
 
 for mood in ("dawdles", "raises", "dies"):

@@ -19,7 +19,7 @@ def with_chain_end_scores(plan: Plan, manifest: Manifest, evaluate: Evaluate) ->
             return run
         own = plan.out / run.folder
         score, episodes = read_summary(own).score, read_config(own).settings["eval_episodes"]
-        task = plan.jobs[run.folder].task  # as the study file names it: a stored task may be somebody else's
+        task = plan.jobs[run.folder].request.task  # the study file's, as a stored one may be somebody else's
         if task and score is not None and run.chain_end != run.folder:
             try:
                 score = evaluate(plan.out / run.chain_end, task, episodes, run.seed)

@@ -116,7 +116,9 @@ class Design:
     def _train(self, label: str, target: _Target, sources: Sequence[Source]) -> Draft:
         with about(f"{label} on {target.name}"):
             settings = self._settings(label, target)
-            return self.drafter.target(target.task, target.name, self._method_names[label], settings, sources)
+            # A variant may have an image_layout of its own.
+            task = self._open_task(target.entry.env, self.study.env_args | target.entry.env_args, settings)
+            return self.drafter.target(task, target.name, self._method_names[label], settings, sources)
 
     def _student(self, label: str, target: _Target, teachers: Sequence[Source]) -> Draft:
         with about(f"The student for {label} on {target.name}"):

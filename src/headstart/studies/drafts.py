@@ -133,7 +133,7 @@ class Drafter:
             given |= shortened(full, task, asked)
         elif asked:
             given["steps"] = asked
-        request = Request(Path(), task.env, task.env_args, method, self._study.preset, settings=given)
+        request = Request(Path(), task.env, task.env_args, method, self._study.preset, settings=given, task=task)
         key = _key(self._identity(task, method, stated, sources), asked)
         return self._draft(role, name, request, stated, key, sources)
 

@@ -33,7 +33,6 @@ class Job:
     title: str
     request: Request
     needs: tuple[str, ...]
-    task: Task | None  # as it was when the study was planned; a student has its teachers'
     steps: int  # the budget that the run is to end with
     memory: int
     threads: int
@@ -103,8 +102,8 @@ def _launch(job: Job, defaults: Mapping[str, Any], tell: Callable[[Event], None]
 
     job.wait_for_earlier_worker()
     has_begun = folder.is_run(request.out)
-    if job.task and not has_begun:
-        _check_task_is_as_planned(job.task, request)
+    if request.task and not has_begun:
+        request = replace(request, task=_opened_again(request.task, request.settings.get("image_layout", "auto")))
     # A run that has begun keeps its stored settings, whatever this release would derive for it.
     launch(replace(request, settings={**({} if has_begun else request.settings), **machine}), on_progress)
     # Also a new run goes through both stages, so that it is like the seeds that were there before the extension.
@@ -113,11 +112,12 @@ def _launch(job: Job, defaults: Mapping[str, Any], tell: Callable[[Event], None]
         launch(replace(request, settings={"steps": job.steps, **machine}), on_progress)
 
 
-def _check_task_is_as_planned(planned: Task, request: Request) -> None:
+def _opened_again(planned: Task, image_layout: str) -> Task:
     """The env may have been edited since, or be another version on this node."""
-    task = open_task(planned.env, planned.env_args, request.settings.get("image_layout", "auto"))
+    task = open_task(planned.env, planned.env_args, image_layout)
     if difference := task.difference_from(planned):
         raise RunError(f"{task.name} is not the task that it was when this study started: {difference}.")
+    return task
 
 
 def _register(job: Job) -> None:

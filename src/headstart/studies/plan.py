@@ -114,7 +114,6 @@ class Plan:
             title=f"{what} {'of' if draft.role in ('expert', 'student') else 'on'} {draft.task_name}, seed {seed}",
             request=request,
             needs=needs,
-            task=rehearsal.agent.task if request.env else None,
             steps=steps,
             memory=rehearsal.memory,
             threads=request.settings.get("threads") or 1,
@@ -188,14 +187,15 @@ def check_same_tasks(plan: Plan) -> None:
     """Refuse to go on with runs whose env has changed since they began."""
     differences: dict[tuple[str, str], str | None] = {}  # the seeds of a task all stored the same
     changed: dict[str, list[Path]] = {}
-    gets_new_runs = {job.task.name for job in plan.jobs.values() if job.task and not is_run(job.request.out)}
-    for job in plan.jobs.values():
-        if job.task and (run := version_within(job.request.out, job.steps)):
+    jobs = [(job, task) for job in plan.jobs.values() if (task := job.request.task)]
+    gets_new_runs = {task.name for job, task in jobs if not is_run(job.request.out)}
+    for job, task in jobs:
+        if run := version_within(job.request.out, job.steps):
             earlier = read_config(run).tasks[0]
-            if (key := (job.task.name, earlier.model_dump_json())) not in differences:
-                differences[key] = job.task.difference_from(earlier, resuming=job.task.name not in gets_new_runs)
+            if (key := (task.name, earlier.model_dump_json())) not in differences:
+                differences[key] = task.difference_from(earlier, resuming=task.name not in gets_new_runs)
             if differences[key]:
-                changed.setdefault(f"{job.task.name} has changed: {differences[key]}", []).append(run)
+                changed.setdefault(f"{task.name} has changed: {differences[key]}", []).append(run)
     if changed:
         causes = [f"{cause}. Runs of it as it was: {len(runs)}, such as {runs[0]}." for cause, runs in changed.items()]
         raise UsageError(
