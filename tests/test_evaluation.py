@@ -6,7 +6,7 @@ from functools import partial
 
 import gymnasium as gym
 import pytest
-from probes import TINY_MLP, Counter, Showing, rows
+from probes import TINY_MLP, Corridor, Counter, Showing, rows
 
 import headstart
 from headstart.learning.replay import Replay
@@ -60,14 +60,14 @@ def test_long_episodes_that_end_by_themselves_are_played_out(tmp_path):
 
 
 def only_ever(action, game, folder, **given):
-    agent = headstart.load(headstart.train(f"{game}NoFrameskip-v4", folder, steps=20, **TINY_ATARI | given))
+    agent = headstart.load(headstart.train(f"ALE/{game}-v5", folder, steps=20, **TINY_ATARI | given))
     agent.network.top.layers["head"].bias.data[agent.action_names.index(action)] = 1e6
     return agent
 
 
 def test_a_breakout_agent_that_never_serves_is_served_for_except_under_paper(tmp_path):
-    result = headstart.evaluate(only_ever("NOOP", "Breakout", tmp_path / "fast"), episodes=1)
-    assert (result.cut_short, result.lengths[0] < 300) == (0, True)
+    result = headstart.evaluate(only_ever("NOOP", "Breakout", tmp_path / "fast"), episodes=6)
+    assert (result.cut_short, max(result.lengths) < 300) == (0, True)
     agent = only_ever(
         "NOOP", "Breakout", tmp_path / "paper", preset="paper", warmup_steps=8, replay_size=99, max_episode_steps=700
     )
@@ -82,9 +82,10 @@ def test_training_serves_too(tmp_path):
     )
 
 
-def test_a_stalled_episode_is_cut_short(tmp_path):
-    result = headstart.evaluate(only_ever("NOOP", "Tennis", tmp_path), episodes=1)
-    assert (result.cut_short, result.lengths[0] < 1000) == (1, True)
+@pytest.mark.parametrize(("game", "most"), [("Tennis", 1_500), ("Frostbite", 3_500)])
+def test_a_stalled_episode_is_cut_short(tmp_path, game, most):
+    result = headstart.evaluate(only_ever("UP" if game == "Frostbite" else "NOOP", game, tmp_path), episodes=1)
+    assert (result.cut_short, result.lengths[0] < most) == (1, True)
 
 
 @pytest.mark.parametrize("method", ["dqn", "iterative-practice", "kickstart", "nested"])
@@ -99,3 +100,22 @@ def test_a_finished_run_frees_its_replay_at_once(tmp_path, monkeypatch, method):
         assert not list(replays)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("method", ["dqn", "iterative-practice", "kickstart", "nested"])
+def test_no_method_opens_more_envs_than_were_asked_for(tmp_path, method):
+    class Rig(Corridor):
+        in_use = False
+
+        def __init__(self):
+            assert not Rig.in_use, "the simulator is already connected"
+            super().__init__(length=2)
+            Rig.in_use = True
+
+        def close(self):
+            Rig.in_use = False
+
+    given = TINY_MLP | {"num_envs": 1, "steps": 300}
+    if method in ("kickstart", "nested"):
+        given["sources"] = headstart.train(Rig, tmp_path / "source", **given | {"learning_rate": 0.02})
+    assert headstart.train(Rig, tmp_path / "run", method=method, **given).steps == 300

@@ -66,7 +66,7 @@ class Games:
 
     @property
     def is_open(self) -> bool:
-        return bool(self._lanes)
+        return bool(self._lanes and self._journals[0].seedings)
 
     def start(self, seed: int | None = None) -> None:
         """Begin a new game in every lane; with `seed`, the games of that seed."""
@@ -128,6 +128,11 @@ class Games:
             for game in self.step(lanes, [histories[lane][moment] for lane in lanes]).finished:
                 self._reset(game.lane, reseed=False)
         return np.array_equal(self.stacks, state["stacks"]) and self.state_dict()["scores"] == state["scores"]
+
+    def share_with(self, borrower: "Games") -> None:
+        """Let it play on our envs, which stay ours to close. `catch_up` brings them back to where they were."""
+        self._open_lanes()
+        borrower._lanes = self._lanes[: borrower.count]
 
     def close(self) -> None:
         with ExitStack() as closing_all:  # even if one fails to close

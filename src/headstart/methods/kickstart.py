@@ -1,6 +1,6 @@
 """Kickstarting (Schmitt et al., 2018; Agarwal et al., 2022): DQN that also mimics a teacher, until it has caught up."""
 
-from headstart.envs.games import Game
+from headstart.envs.games import Game, Games
 from headstart.learning import schedules
 from headstart.learning.policies import Player, Teacher
 from headstart.learning.state import Stateful
@@ -50,8 +50,7 @@ class TeachersLead(Stateful):
         self.random_score = self.teacher_score = 0.0
         self._run = run
         self._teacher, self._student = Player(teacher, run.compute), Player(student, run.compute)
-        cap = max(500, run.settings.kickstart_steps // 100)  # so that checks take far fewer steps than training
-        self._games = run.games(run.task, "kickstart", GAMES_PER_CHECK, max(teacher.stack, student.stack), cap)
+        self._stack = max(teacher.stack, student.stack)
 
     def at(self, step: int) -> float:
         """However the checks go, the teacher is gone by `kickstart_steps`."""
@@ -64,8 +63,12 @@ class TeachersLead(Stateful):
         )
 
     def do(self) -> None:
-        with self._run.ledger.timing("kickstart"):
-            results = [self._play(player) for player in ([self._student] if self.checks else [None, self._teacher])]
+        settings, (actor,) = self._run.settings, self._run.parts["training"].loop.actors
+        # So that checks take far fewer steps than training.
+        cap = min(settings.max_episode_steps, max(500, settings.kickstart_steps // 100))
+        with self._run.ledger.timing("kickstart"), actor.lending_envs(GAMES_PER_CHECK, self._stack, cap) as games:
+            players = [self._student] if self.checks else [None, self._teacher]
+            results = [self._play(games, player) for player in players]
         scores = [evaluation.mean_score(games) for games in results]
         if not self.checks:
             self.random_score, self.teacher_score = scores
@@ -76,8 +79,8 @@ class TeachersLead(Stateful):
         self.checks += 1
         self._run.ledger.count_samples("kickstart", sum(game.length for games in results for game in games))
 
-    def _play(self, player: Player | None) -> list[Game]:
+    def _play(self, games: Games, player: Player | None) -> list[Game]:
         protocol = evaluation.Protocol(
             GAMES_PER_CHECK, CHECK_EPSILON, 0, handles_stalls(self._run.task, self._run.config.preset)
         )
-        return evaluation.play(self._games, player, protocol, self._run.seed("kickstart", self.checks), self._run.tick)
+        return evaluation.play(games, player, protocol, self._run.seed("kickstart", self.checks), self._run.tick)

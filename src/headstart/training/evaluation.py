@@ -33,7 +33,7 @@ def play(
     steps = 0
     policy = Remembering(player) if player else None
     serve = serve_action(games.task) if protocol.handles_stalls else None
-    serving: list[int] = []
+    serving = [] if serve is None else list(playing)
     watches: defaultdict[int, StallWatch] = defaultdict(StallWatch)  # by episode
     while lanes := list(playing):
         actions, _ = epsilon_greedy(policy, games.stacks[lanes], len(games.task.actions), protocol.epsilon, rng)
@@ -43,7 +43,7 @@ def play(
         ended = {game.lane: game for game in step.finished}
         serving = [] if serve is None else lanes_to_serve(lanes, step)
         for row, lane in enumerate(lanes if protocol.handles_stalls else ()):
-            if (watch := watches[playing[lane]]).has_stalled(step.frames[row], float(step.rewards[row])):
+            if (watch := watches[playing[lane]]).has_stalled(step, row):
                 ended.setdefault(lane, Game(lane, watch.score, watch.length, cut_short=True))
         for game in ended.values():
             watches.pop(playing[game.lane], None)
@@ -52,6 +52,7 @@ def play(
             if steps < protocol.steps if protocol.steps else begun < protocol.episodes:
                 games.restart(game.lane)
                 playing[game.lane] = begun
+                serving += [] if serve is None else [game.lane]
         if tick:
             tick(len(finished))
     return [finished[number] for number in sorted(finished)]

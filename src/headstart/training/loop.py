@@ -1,7 +1,8 @@
 """The one loop: act, store, update. Collecting, distilling and RL differ only in what they give it."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,7 +51,7 @@ class Actor(Stateful):
         self.actions = np.zeros(games.count, np.int64)  # chosen, and not yet played
         self.exploring = np.zeros(games.count, bool)
         self.notes = np.zeros((games.count, 0), np.float32)
-        self.serving: list[int] = []  # the lanes that have just lost a life
+        self.serving: list[int] = []  # the lanes that must serve
         self.input_range: InputRange | None = None
         self.reward_scale: RewardScale | None = None
         self._serve = serve
@@ -63,6 +64,7 @@ class Actor(Stateful):
             self.replay.begin_game(lane, stack[-1])
         if self.input_range:
             self.input_range.see(self.games.stacks[:, -1])
+        self.serving = [] if self._serve is None else list(range(self.games.count))
         with self.choosing(step):
             pass
 
@@ -104,6 +106,20 @@ class Actor(Stateful):
                 np.concatenate([step.frames, self.games.stacks[part, -1]]) if step.finished else step.frames
             )
         return step.finished
+
+    @contextmanager
+    def lending_envs(self, count: int, stack: int, max_steps: int) -> Iterator[Games]:
+        """For other play between two steps. The user may be able to open no more envs than these."""
+        borrower = Games(self.games.task, min(count, self.games.count), 0, stack=stack, max_steps=max_steps)
+        if self.games.task.kind == "atari":  # a new emulator costs less than bringing one back
+            with closing(borrower):
+                yield borrower
+            return
+        state = copy.deepcopy(self.games.state_dict()) if self.games.is_open else None
+        self.games.share_with(borrower)
+        yield borrower
+        if state and not self.games.catch_up(state):
+            self.begin(self.replay.links.written)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"games": self.games.state_dict() if self.games.is_open else None}
