@@ -137,6 +137,7 @@ def test_a_bad_recording_is_undone_and_never_used(monkeypatch, then):
         return lambda: (replay(), then())[1]
 
     monkeypatch.setattr(Recorder, "program", bad_program)
+    monkeypatch.setattr("headstart.learning.calls.cpu_graphs_work", lambda: True)  # or its trial would notice first
     for n in range(1, 7):
         assert call(partial(counting, total), np.full(1, n, np.float32))[-1] == n * n
 

@@ -234,7 +234,7 @@ def test_an_env_that_has_gained_bounds_takes_a_model_that_kept_within_them(tmp_p
 
 def test_a_stack_that_is_padded_with_zeros_is_not_outside_the_bounds(tmp_path):
     env = partial(Noise, spaces.Box(np.float32([1, 50]), np.float32([2, 60])))
-    _, file = saved(tmp_path, lambda: gym.wrappers.TimeLimit(env(), 5), stack=3, steps=5)
+    _, file = saved(tmp_path, lambda: gym.wrappers.TimeLimit(env(), 8), stack=3, steps=8)
     assert headstart.import_sb3(file, env, tmp_path / "out").frame_stack == 3
 
 
