@@ -3,16 +3,19 @@
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 import numpy as np
 
 from headstart.statistics.curves import Curve
+from headstart.statistics.speedup import Side, speedup
 from headstart.statistics.verdicts import Contest, judge
 
 BUDGET = 20_000
 STEPS = np.linspace(0, BUDGET, 21)
 SPREAD = 0.3  # of the logarithm of a seed's steps to learn
+MANY_SEEDS = 4_000
 SEEDS, METHODS = (3, 5, 10), (2, 5, 11)  # dqn is one of the methods
 
 Shape = Callable[[np.random.Generator, float], np.ndarray]  # a seed's scores, given how many times faster it learns
@@ -55,23 +58,30 @@ class Rates:
     covered: float  # of the first method's intervals, which hold its true speed-up; an open end holds everything
 
 
+def draw_study(rng: np.random.Generator, shape: Shape, seeds: int, speeds: list[float], tasks: int) -> list[Contest]:
+    """The first speed is dqn's. Several tasks form a chain, along which a seed keeps its luck."""
+    luck = np.c_[speeds] * rng.lognormal(0, SPREAD * (tasks > 1), (len(speeds), seeds))
+    drawn = [[[Curve(STEPS, shape(rng, speed), BUDGET) for speed in row] for row in luck] for _ in range(tasks)]
+    return [Contest(dqn, {str(number): each for number, each in enumerate(others, 1)}, 0.0) for dqn, *others in drawn]
+
+
+@cache
+def true_speedup(shape: Shape, speed: float, tasks: int) -> float:
+    """What very many seeds give. It falls short of `speed` where seeds fail, relapse or run out of budget."""
+    contest = draw_study(np.random.default_rng(0), shape, MANY_SEEDS, [1, speed], tasks)[0]
+    stick = contest.yardstick([])
+    return speedup(Side.of(contest.methods["1"], stick), Side.of(contest.baseline, stick)).value
+
+
 def simulate(shape: Shape, seeds: int, methods: int, speed: float, studies: int, tasks: int = 1) -> Rates:
-    """The first method is `speed` times as fast as dqn, and the others are dqn again. Several tasks form a chain."""
+    """The first method learns `speed` times as fast as dqn, and the others are dqn again."""
     rng, outcomes = np.random.default_rng([seeds, methods, tasks]), []
-    speeds = [1, speed] + [1] * (methods - 2)
+    speeds, truth = [1, speed] + [1] * (methods - 2), 1 if speed == 1 else true_speedup(shape, speed, tasks)
     for _ in range(studies):
-        luck = rng.lognormal(0, SPREAD * (tasks > 1), (methods, seeds))  # which a seed keeps along its chain
-        contests = []
-        for _ in range(tasks):
-            dqn, *others = (
-                [Curve(STEPS, shape(rng, each * own), BUDGET) for own in row]
-                for each, row in zip(speeds, luck, strict=True)
-            )
-            contests.append(Contest(dqn, {str(number): curves for number, curves in enumerate(others, 1)}, 0.0))
-        by_task, overall = judge(contests)
+        by_task, overall = judge(draw_study(rng, shape, seeds, speeds, tasks))
         verdicts = [label for each in (*by_task, overall) for label in each if each[label].verdict != "cannot tell"]
         first = (overall if tasks > 1 else by_task[0]).get("1")
-        missed = first and first.speedup and first.speedup.side_of(speed)
+        missed = first and first.speedup and first.speedup.side_of(truth)
         wrong = any(speeds[int(label)] == 1 for label in verdicts)
         outcomes.append((wrong, bool(first and first.verdict == "helped"), not missed))
     return Rates(*np.mean(outcomes, axis=0))

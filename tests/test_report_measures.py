@@ -74,7 +74,7 @@ def test_a_collapse_hurt(tmp_path, baseline, lasts):
     collapses = [[100.0] * lasts + [3.0 + seed] * (11 - lasts) for seed in range(3)]
     statement = statement_of(tmp_path, baseline, collapses)
     assert (statement.verdict, statement.speedup.low) == ("hurt", None)
-    assert "It ends clearly lower than the baseline." in statement.notes
+    assert "It ends clearly lower than the baseline (one-sided 95%)." in statement.notes
 
 
 @pytest.mark.parametrize(("ours", "theirs", "ends"), [(FAST, SLOW, "lower"), (SLOW, FAST, "higher")])
@@ -111,6 +111,18 @@ def test_a_late_win_over_a_baseline_that_never_learns_helped(tmp_path):
     statement = statement_of(tmp_path, [rise(11)] * 3, [rise(7), rise(9), rise(10)])
     assert (statement.verdict, statement.speedup.low) == ("helped", 1)
     assert statement.headline == "3 of 3 seeds hold the threshold, against 0 of 3"
+
+
+def test_a_baseline_that_gains_next_to_nothing_sets_no_threshold(tmp_path):
+    statement = statement_of(tmp_path, [rise(at, 0.06) for at in (1, 2, 3)], [rise(at, 0.82) for at in (3, 4, 5)])
+    assert statement.verdict == "helped"
+    assert "3 of 3 seeds hold 0.410, and 0 of 3" in statement.details[1]
+
+
+def test_seeds_that_meet_their_stop_score_before_training_helped(tmp_path):
+    stopping = {"settings": {"stop_score": 100, "steps": 1000}}
+    statement = statement_of(tmp_path, [rise(at, points=at + 1) for at in (7, 8, 9)], [[100.0]] * 3, **stopping)
+    assert (statement.verdict, statement.speedup.value) == ("helped", pytest.approx(504 ** (1 / 3)))
 
 
 def test_a_baseline_that_only_keeps_its_start_sets_no_threshold(tmp_path):

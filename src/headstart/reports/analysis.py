@@ -117,7 +117,9 @@ def _comparison(
     elif finding.doubt:
         doubts.append(finding.doubt)
     if finding and finding.ending:
-        notes.append(f"It ends clearly {'higher' if finding.ending > 0 else 'lower'} than the baseline.")
+        notes.append(
+            f"It ends clearly {'higher' if finding.ending > 0 else 'lower'} than the baseline (one-sided 95%)."
+        )
     scores = np.concatenate([curve.scores for curve in (*arm.curves, *target.baseline.curves)])
 
     def gain(name: str, widest: float = float(np.ptp(scores))) -> Estimate:

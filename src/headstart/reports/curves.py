@@ -44,7 +44,10 @@ class History:
 def read_history(folder: Path, config: RunConfig, summary: Summary) -> History:
     marks, finished, settings = summary.logs or _checkpoint_marks(folder), summary.status == "finished", config.settings
     columns = ("step", "score", "games", "cut_short", "episodes", "seconds")
-    at, scores, games, cut, episodes, seconds = _read(folder / EVALUATIONS_FILE, columns, marks, finished)
+    rows = _read(folder / EVALUATIONS_FILE, columns, marks, finished)
+    if finished and rows[0].tolist() == [0] and settings.get("stop_score") is not None:
+        rows = np.c_[rows, [settings["eval_every"], *rows[1:, 0]]]  # it met its stop_score untrained, and keeps it
+    at, scores, games, cut, episodes, seconds = rows
     played = _read(folder / EPISODES_FILE, ("step", "score", "cut_short", "seconds"), marks, finished)
     if not marks:  # the rows must then speak for themselves
         every = settings["eval_every"]

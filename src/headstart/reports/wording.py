@@ -121,7 +121,7 @@ def _statement(method: MethodResult, comparison: Comparison) -> Statement:
                 f"{number(price.seconds)} s, the speed-up is {samples} in samples and {seconds} in time."
             )
     if effects:
-        details.append(f"Its final score less the baseline's is {with_interval(effects.final_gain, signed)}.")
+        details.append(f"Its mean final score less the baseline's is {with_interval(effects.final_gain, signed)}.")
     headline = _headline(comparison.verdict, speedup, counts)
     return Statement(method.label, comparison.verdict, speedup, headline, details, comparison.doubts, comparison.notes)
 

@@ -51,7 +51,7 @@ def completed(record: SourceRecord, user: Path, elsewhere: Sequence[Path] = ()) 
         return record
     kind = None
     for file in filter(os.path.isfile, _places(Path(record.path), user, elsewhere)):
-        with suppress(UsageError, OSError):
+        with suppress(UsageError, OSError, RecursionError):
             digest, found_kind = _identify(file.resolve(), (file.stat().st_ino, file.stat().st_mtime_ns))
             if digest != record.digest:
                 continue
