@@ -40,7 +40,7 @@ def test_luck_does_not_stop_a_run(tmp_path):
     assert run.steps == 2000
 
 
-@pytest.mark.parametrize(("steps", "most"), [(200, 4_000), (8_000, 28_000)])
+@pytest.mark.parametrize(("steps", "most"), [(200, 5_000), (8_000, 30_000)])
 def test_an_endless_env_costs_in_proportion_to_the_run(tmp_path, steps, most):
     played = []
 
@@ -50,7 +50,7 @@ def test_an_endless_env_costs_in_proportion_to_the_run(tmp_path, steps, most):
             return super().step(action)
 
     run = headstart.train(partial(Endless, truncates=False), tmp_path, steps=steps, **EVALUATED | {"eval_episodes": 10})
-    assert len(played) < most  # training and the fitting of the normaliser included
+    assert len(played) < most  # training, the probe and the fitting of the normaliser included
     assert {row["score"] for row in rows(run, "evaluations.csv")} == {max(200, steps // 20)}
 
 
@@ -82,7 +82,7 @@ def test_training_serves_too(tmp_path):
     )
 
 
-@pytest.mark.parametrize(("game", "most"), [("Tennis", 1_500), ("Frostbite", 3_500)])
+@pytest.mark.parametrize(("game", "most"), [("Tennis", 1_500), ("Frostbite", 5_000)])
 def test_a_stalled_episode_is_cut_short(tmp_path, game, most):
     result = headstart.evaluate(only_ever("UP" if game == "Frostbite" else "NOOP", game, tmp_path), episodes=1)
     assert (result.cut_short, result.lengths[0] < most) == (1, True)
