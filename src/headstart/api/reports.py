@@ -60,7 +60,7 @@ def report(paths: PathLike | Iterable[PathLike], out: PathLike | None = None) ->
         for picture in group
         for suffix, content in ((".png", picture.png), (".pdf", picture.pdf))
     }
-    files[output.CSV_FILE] = as_csv(results).encode()
-    files[output.PAGE_FILE] = as_page(results, pictures, ratios, colours).encode()
+    files[output.CSV_FILE] = as_csv(results).encode(errors="backslashreplace")
+    files[output.PAGE_FILE] = as_page(results, pictures, ratios, colours).encode(errors="backslashreplace")
     output.write_report(destination, asdict(results), files)
     return Report(destination / output.PAGE_FILE, results)
