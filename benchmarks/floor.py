@@ -28,7 +28,7 @@ def seconds(work: Callable[[], object], repeats: int = 40) -> float:
 
 
 def emulator_steps_per_second(rounds: int = 500) -> float:
-    lanes, rng = [open_task(GAME).make_lane() for _ in range(LANES)], np.random.default_rng(0)
+    lanes, rng = [open_task(GAME).make_async_env() for _ in range(LANES)], np.random.default_rng(0)
     for seed, lane in enumerate(lanes):
         lane.reset(seed)
     started = time.perf_counter()

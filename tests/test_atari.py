@@ -10,7 +10,7 @@ from PIL import Image
 
 from headstart import UsageError
 from headstart.envs import atari
-from headstart.envs.games import Games
+from headstart.envs.batch import EnvBatch
 from headstart.envs.task import Task, open_task
 
 STILL = {"repeat_action_probability": 0.0}
@@ -67,7 +67,7 @@ def test_mode_and_difficulty_play_as_under_gym_make(as_arguments):
     ],
 )
 def test_a_step_limit_ends_an_episode_by_the_rules(env, arguments, steps, frames):
-    with closing(Games(open_task(env(), arguments), 1, 0, max_steps=1000)) as games:
+    with closing(EnvBatch(open_task(env(), arguments), 1, 0, max_steps=1000)) as games:
         games.start()
         emulator = games._lanes[0].emulator
         began = emulator.frames
@@ -122,7 +122,7 @@ def test_breakout_serves_for_an_agent_that_never_fires(arguments):
 
 
 def test_a_batch_says_where_a_life_was_lost():
-    with closing(Games(open_task("ALE/Breakout-v5"), 1, 0, max_steps=1000)) as games:
+    with closing(EnvBatch(open_task("ALE/Breakout-v5"), 1, 0, max_steps=1000)) as games:
         games.start()
         steps = [games.step([0], [1]) for _ in range(60)]
     assert [step.life_lost[0] for step in steps] == [step.terminal[0] for step in steps]

@@ -17,7 +17,7 @@ from probes import Counter
 
 import headstart
 from headstart import EnvError
-from headstart.envs.games import Games
+from headstart.envs.batch import EnvBatch
 from headstart.envs.task import open_task
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers are forked")
@@ -34,7 +34,7 @@ DRAWS = {
 
 
 def first_rewards(make, count=3):
-    with closing(Games(open_task(make), count, 0, max_steps=9, in_workers=True)) as games:
+    with closing(EnvBatch(open_task(make), count, 0, max_steps=9, in_workers=True)) as games:
         games.start()
         return games.step(range(count), [0] * count).rewards.tolist()
 
@@ -110,7 +110,7 @@ HANGING = """
 import ctypes, os, subprocess, sys, time
 from contextlib import closing
 import gymnasium as gym
-from headstart.envs.games import Games
+from headstart.envs.batch import EnvBatch
 from headstart.envs.task import open_task
 from headstart.errors import Stopped
 from headstart.training import signals
@@ -139,7 +139,7 @@ class Hangs(gym.Wrapper):
 task, stop = open_task(lambda: Hangs(gym.make("CartPole-v1"))), signals.StopRequest()
 armed = True
 try:
-    with closing(Games(task, 5, 0, max_steps=9, in_workers=in_workers)) as games, stop.listening():
+    with closing(EnvBatch(task, 5, 0, max_steps=9, in_workers=in_workers)) as games, stop.listening():
         games.start()
         games.step(range(5), [0] * 5)
         print("would save", stop.take())

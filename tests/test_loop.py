@@ -9,7 +9,7 @@ from probes import TINY_MLP, Corridor, Counter, assert_twins, rows, saved_state
 
 import headstart
 from headstart.envs import atari
-from headstart.envs.lanes import Outcome
+from headstart.envs.stepping import Outcome
 from headstart.methods.configure import Request, new_config
 from headstart.methods.registry import find_method
 from headstart.training.run import Run
@@ -79,8 +79,8 @@ def test_a_game_of_three_lives_is_one_game_with_its_raw_score(tmp_path, monkeypa
         step = next(steps)
         return Outcome(np.zeros((84, 84), np.uint8), 10.0 * (step % 2 == 0), step == 6, False, step % 2 == 0)
 
-    monkeypatch.setattr(atari.AtariLane, "send", lambda lane, action: None)
-    monkeypatch.setattr(atari.AtariLane, "receive", receive)
+    monkeypatch.setattr(atari.AtariEmulator, "send", lambda lane, action: None)
+    monkeypatch.setattr(atari.AtariEmulator, "receive", receive)
     batch, games = stored("ALE/Breakout-v5", 6, tmp_path, num_envs=1, gamma=0.5)
     assert [(game.score, game.length) for game in games] == [(30, 6)]
     assert batch.returns.tolist() == [0, 1] * 3

@@ -84,7 +84,7 @@ def test_signals_in_every_phase_change_nothing(tmp_path, source, at_ticks, metho
     ],
 )
 def test_iterative_practice_split_in_two_equals_a_straight_run(tmp_path, monkeypatch, env, settings):
-    monkeypatch.setattr("headstart.envs.games.ATARI_STEPS_BETWEEN_SEEDS", 250)
+    monkeypatch.setattr("headstart.envs.batch.ATARI_STEPS_BETWEEN_SEEDS", 250)
     settings = (
         TINY_CNN | {"steps": 200, "practice_samples": 40, "practice_updates": 4, "iteration_updates": 2} | settings
     )

@@ -179,7 +179,7 @@ def test_too_long_a_progressive_chain_is_refused_before_any_run_is_built(plan, m
 
 def test_a_plans_memory_does_not_grow_with_its_networks(plan):
     made = plan(chain_of(4, "progressive") + 'settings.encoder = "dense:512,dense:512"')
-    agents = [entry.draft.agent for entry in made._design.entries]
+    agents = [entry.spec.agent for entry in made._design.entries]
     weights = [weight for agent in (*agents, agents[-1].copy()) for weight in agent.network.parameters()]
     addresses = [weight.data_ptr() for weight in weights if weight.shape == (512, 512)]
     assert (len(addresses) > 16, len(set(addresses))) == (True, 1)

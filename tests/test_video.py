@@ -15,11 +15,11 @@ import headstart
 from headstart import EnvError, UsageError
 from headstart.cli.commands import app
 from headstart.envs.task import open_task
+from headstart.interchange.video import _AtariCamera
 from headstart.networks.agent import Agent, Origin
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import fresh_network
 from headstart.settings.schema import Settings
-from headstart.training.video import _AtariCamera
 
 imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
 

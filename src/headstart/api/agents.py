@@ -9,6 +9,7 @@ from typing import Any
 from headstart.api.outputs import replacing
 from headstart.envs.task import EnvLike, Task, find_spec, open_task
 from headstart.errors import UsageError
+from headstart.interchange.video import ENCODINGS, SIGNATURE, FilmedEnvs, filmed_lane
 from headstart.learning.device import Compute, choose_device
 from headstart.learning.policies import Player
 from headstart.methods.configure import Source, open_source
@@ -21,7 +22,6 @@ from headstart.storage import PathLike
 from headstart.training import evaluation
 from headstart.training.progress import OnProgress, Progress
 from headstart.training.stalls import handles_stalls
-from headstart.training.video import ENCODINGS, SIGNATURE, FilmedGames, filmed_lane
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def evaluate(
         if progress:
             progress(Progress("evaluation", done, protocol.episodes, "games"))
 
-    games = FilmedGames(task, lanes, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow)
+    games = FilmedEnvs(task, lanes, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow)
     file = None if video is None else Path(video).expanduser()
     with ExitStack() as filming, closing(games), compute.in_use(compute.threads_for(task)):
         if file:

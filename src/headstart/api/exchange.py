@@ -15,11 +15,11 @@ from headstart.api.outputs import replacing
 from headstart.envs import atari
 from headstart.envs.task import EnvLike, Task, blaming, open_task
 from headstart.errors import UsageError, import_extra
+from headstart.interchange import onnx
+from headstart.interchange.sb3.archive import Model, read_model
+from headstart.interchange.sb3.convert import convert
 from headstart.methods.configure import Source, task_settings
-from headstart.networks import onnx
 from headstart.networks.agent import AGENT_FILE, Agent, Origin
-from headstart.networks.sb3.archive import Model, read_model
-from headstart.networks.sb3.convert import convert
 from headstart.settings.layers import describe_encoder
 
 IMPORTED = "import"

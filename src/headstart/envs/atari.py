@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
-from headstart.envs.lanes import Outcome
+from headstart.envs.stepping import Outcome
 from headstart.errors import UsageError, unknown
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
@@ -185,7 +185,7 @@ def _check_offered(game: str, name: str, value: int | None, offered: list[int]) 
         raise UsageError(f"{game} has no {name} {value}. Choose from: {', '.join(map(str, offered))}.") from None
 
 
-class AtariLane:
+class AtariEmulator:
     def __init__(self, options: Mapping[str, Any]) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self.emulator = (PlainEmulator if options.keys() & {"mode", "difficulty"} else _VectorEmulator)(options)
@@ -217,7 +217,7 @@ class AtariGame(gym.Env[np.ndarray, Any]):
     """One lane as an ordinary Gymnasium env: the very frames that training sees. It presses FIRE after a lost life."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._lane = AtariLane(options)
+        self._lane = AtariEmulator(options)
         self.observation_space = FRAME_SPACE
         self.action_space = gym.spaces.Discrete(len(self._lane.action_names))
         self._must_serve = False

@@ -17,10 +17,10 @@ from pydantic import Field, PrivateAttr, field_serializer, field_validator
 from headstart.envs import arguments, atari, ids, interface, maze_family, modules
 from headstart.envs.blame import blaming as blaming
 from headstart.envs.ids import find_spec as find_spec
-from headstart.envs.lanes import EnvFactory, Lane, LocalLane
 from headstart.envs.layouts import clean_drawing, parse_drawing
 from headstart.envs.observations import FrameFormat, check_declared_scale, frame_format
 from headstart.envs.probe import Probe, Trace, play
+from headstart.envs.stepping import AsyncEnv, EnvFactory, InProcessEnv
 from headstart.errors import UsageError
 from headstart.settings.presets import Kind
 from headstart.storage import Frozen, digest, read_text
@@ -105,8 +105,8 @@ class Task(Frozen):
                 "Give the env again: headstart.load(source, env=factory), or --env."
             )
 
-    def make_lane(self) -> Lane:
-        return atari.AtariLane(self.emulator_options()) if self.kind == "atari" else LocalLane(self.make_env)
+    def make_async_env(self) -> AsyncEnv:
+        return atari.AtariEmulator(self.emulator_options()) if self.kind == "atari" else InProcessEnv(self.make_env)
 
     def emulator_options(self) -> dict[str, Any]:
         return self.emulator or atari.basic_options(find_spec(self.env), self.env_args)
@@ -166,7 +166,7 @@ def open_task(env: EnvLike, env_args: Mapping[str, Any] | None = None, image_lay
 def _atari_task(env_id: str, spec: EnvSpec, given: dict[str, Any]) -> Task | None:
     if not (options := atari.is_atari(spec) and atari.emulator_options(spec, given)):
         return None
-    with blaming(env_id), closing(atari.AtariLane(options)) as lane:
+    with blaming(env_id), closing(atari.AtariEmulator(options)) as lane:
         return Task(
             env=env_id,
             identity=f"atari/{options['game']}",

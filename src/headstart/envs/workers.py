@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from headstart.envs.generators import diverge
-from headstart.envs.lanes import Lane
+from headstart.envs.stepping import AsyncEnv
 
 SECONDS_TO_FINISH_A_STEP = 2
 SECONDS_TO_CLOSE = 10
@@ -25,19 +25,21 @@ SECONDS_TO_CLOSE = 10
 _GUARD = ["/bin/sh", "-c", f"trap '' INT TERM HUP; read line; sleep {SECONDS_TO_FINISH_A_STEP}; kill -KILL 0"]
 
 _numbers = itertools.count()
-_open_lanes: set["WorkerLane"] = set()
+_open_lanes: set["WorkerEnv"] = set()
 
 
 def can_start_workers() -> bool:
     return not multiprocessing.current_process().daemon  # as in a multiprocessing.Pool
 
 
-class WorkerLane:
-    def __init__(self, make_lane: Callable[[], Lane], generators: list[Any]) -> None:
+class WorkerEnv:
+    def __init__(self, make_async_env: Callable[[], AsyncEnv], generators: list[Any]) -> None:
         context = multiprocessing.get_context("fork")  # a factory may be a lambda, in a script with no main guard
         self._pipe, theirs = context.Pipe()
         self._asked_at: float | None = None
-        self._process = context.Process(target=_serve, args=(make_lane, theirs, self._pipe, generators, next(_numbers)))
+        self._process = context.Process(
+            target=_serve, args=(make_async_env, theirs, self._pipe, generators, next(_numbers))
+        )
         self._process.start()
         theirs.close()
         assert self._process.pid
@@ -110,7 +112,11 @@ if sys.platform != "win32":
 
 
 def _serve(
-    make_lane: Callable[[], Lane], pipe: Connection, parents_end: Connection, generators: list[Any], number: int
+    make_async_env: Callable[[], AsyncEnv],
+    pipe: Connection,
+    parents_end: Connection,
+    generators: list[Any],
+    number: int,
 ) -> None:
     parents_end.close()  # so that the parent's death ends our reading
     # A scheduler signals every process of a job, and the run must save itself first. The env's children can be stopped.
@@ -123,7 +129,7 @@ def _serve(
     diverge(generators, number)
     try:
         pipe.recv()  # by now the group and its guard are there for whatever the env starts
-        with closing(make_lane()) as lane:
+        with closing(make_async_env()) as lane:
             for command, argument in iter(pipe.recv, ("close", None)):
                 if command == "step":
                     lane.send(argument)

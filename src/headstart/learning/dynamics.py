@@ -24,7 +24,7 @@ HELD_OUT_SAMPLES = 1_000
 class DynamicsLearner(Learner):
     """Trains its own copy of the Q-network's top column, beside the same frozen columns."""
 
-    remembered = (*Learner.remembered, "model")
+    saved_attributes = (*Learner.saved_attributes, "model")
 
     def __init__(
         self, q_network: Network, replay: Replay, batch_size: int, compute: Compute, rng: np.random.Generator

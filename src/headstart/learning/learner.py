@@ -20,7 +20,7 @@ SAMPLES_PER_GROUP = 512
 
 
 class Learner(Stateful):
-    remembered: ClassVar[tuple[str, ...]] = ("optimizer", "updates", "rng")
+    saved_attributes: ClassVar[tuple[str, ...]] = ("optimizer", "updates", "rng")
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ from headstart.settings.schema import Settings
 class MimicLearner(Learner):
     """Each task has its replay, whose notes are the teacher's logits and then its features, if those are regressed."""
 
-    remembered = (*Learner.remembered, "regressors")
+    saved_attributes = (*Learner.saved_attributes, "regressors")
 
     def __init__(
         self,

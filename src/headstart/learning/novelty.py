@@ -17,7 +17,7 @@ class Novelty(Stateful):
     It is worked out when the transition is sampled, so old transitions do not go on paying for what is now familiar.
     """
 
-    remembered = ("buckets", "visits")
+    saved_attributes = ("buckets", "visits")
 
     def __init__(self, bonus: float, size: int, device: torch.device) -> None:
         self.buckets = Ring(size, (), "int64", device)  # of each transition

@@ -25,7 +25,7 @@ class Tensors(NamedTuple):
 
 
 class Optimizer(Stateful):
-    remembered = ("first_moments", "second_moments", "count", "locked", "loss")
+    saved_attributes = ("first_moments", "second_moments", "count", "locked", "loss")
 
     def __init__(self, module: nn.Module, max_grad_norm: float | None = None) -> None:
         self.parameters = {name: each for name, each in module.named_parameters() if each.requires_grad}

@@ -32,7 +32,7 @@ class Replay(Stateful):
     A game of T steps takes T + 1 frames. Frames are therefore what runs out, and a transition goes with its oldest.
     """
 
-    remembered = (
+    saved_attributes = (
         "frames",
         "links",
         "values",
@@ -141,7 +141,7 @@ class Replay(Stateful):
 class Priorities(Stateful):
     """Prioritised sampling (Schaul et al., 2016) in two draws: a block of slots, then a slot within it."""
 
-    remembered = ("weights", "largest", "admitted", "evicted")
+    saved_attributes = ("weights", "largest", "admitted", "evicted")
 
     def __init__(self, replay: Replay, exponent: float) -> None:
         self._replay, self._exponent = replay, exponent

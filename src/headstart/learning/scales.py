@@ -18,7 +18,7 @@ SAME_UNIT = 10  # a source whose typical reward is within this factor of the tar
 class RewardScale(Stateful):
     """Chooses a column's `value_scale`. The learner divides rewards by it, so it never sees the env's unit."""
 
-    remembered = ("first_sizes", "largest", "scale")
+    saved_attributes = ("first_sizes", "largest", "scale")
 
     def __init__(self, has_values: bool) -> None:
         """`has_values` says that the column's head is a source's, so that its outputs already mean something."""

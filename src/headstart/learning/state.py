@@ -41,15 +41,15 @@ class Ring:
 
 
 class Stateful:
-    """Its state is the attributes that it names in `remembered`. Those names are part of the checkpoint format."""
+    """Its state is its `saved_attributes`, whose names are part of the checkpoint format."""
 
-    remembered: ClassVar[tuple[str, ...]] = ()
+    saved_attributes: ClassVar[tuple[str, ...]] = ()
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: state_of(getattr(self, name)) for name in self.remembered}
+        return {name: state_of(getattr(self, name)) for name in self.saved_attributes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in self.remembered:
+        for name in self.saved_attributes:
             if name in state or getattr(self, name) is not None:  # a part that is off may be newer than the state
                 setattr(self, name, restored(getattr(self, name), state[name]))
 

@@ -21,7 +21,7 @@ from headstart.settings.schema import Settings
 class TDLearner(Learner):
     """With a `teacher_weight` schedule, it also mimics the teacher whose logits the replay holds as notes."""
 
-    remembered = (*Learner.remembered, "target", "syncs", "priorities", "reward_scale")
+    saved_attributes = (*Learner.saved_attributes, "target", "syncs", "priorities", "reward_scale")
 
     def __init__(
         self,

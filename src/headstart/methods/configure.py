@@ -14,9 +14,9 @@ from headstart.networks.agent import Agent
 from headstart.settings.presets import maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
 from headstart.storage import PathLike
+from headstart.training.costs import record_source
 from headstart.training.episode_cap import episode_cap
 from headstart.training.folder import RunConfig, kept_source
-from headstart.training.sources import record_source
 
 Source = PathLike | Agent
 

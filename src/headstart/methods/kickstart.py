@@ -1,6 +1,6 @@
 """Kickstarting (Schmitt et al., 2018; Agarwal et al., 2022): DQN that also mimics a teacher, until it has caught up."""
 
-from headstart.envs.games import Game, Games
+from headstart.envs.batch import EnvBatch, Episode
 from headstart.learning import schedules
 from headstart.learning.policies import Player, Teacher
 from headstart.learning.state import Stateful
@@ -42,7 +42,7 @@ def kickstart(run: Run) -> list[Phase]:
 class TeachersLead(Stateful):
     """The share of the teacher's gain over random play that the student still lacks, checked now and then."""
 
-    remembered = ("checks", "lead", "random_score", "teacher_score")
+    saved_attributes = ("checks", "lead", "random_score", "teacher_score")
 
     def __init__(self, run: Run, teacher: Network, student: Network) -> None:
         self.checks = 0
@@ -79,7 +79,7 @@ class TeachersLead(Stateful):
         self.checks += 1
         self._run.ledger.count_samples("kickstart", sum(game.length for games in results for game in games))
 
-    def _play(self, games: Games, player: Player | None) -> list[Game]:
+    def _play(self, games: EnvBatch, player: Player | None) -> list[Episode]:
         protocol = evaluation.Protocol(
             GAMES_PER_CHECK, CHECK_EPSILON, 0, handles_stalls(self._run.task, self._run.config.preset)
         )

@@ -1,6 +1,6 @@
 """The nested architecture, PNN(AMN) (Moosavi et al.): a progressive column beside one student of all the sources."""
 
-from headstart.methods.parts.beside import column_beside
+from headstart.methods.parts.columns import column_beside
 from headstart.methods.parts.distil import student_name, student_of_sources
 from headstart.methods.parts.reinforce import reinforce
 from headstart.methods.registry import method

@@ -1,7 +1,7 @@
 """Progressive networks (Rusu et al., 2016): a new column that also reads every frozen column of the sources."""
 
 from headstart.errors import UsageError
-from headstart.methods.parts.beside import column_beside
+from headstart.methods.parts.columns import column_beside
 from headstart.methods.parts.reinforce import new_network, reinforce
 from headstart.methods.registry import method
 from headstart.training.phases import Phase

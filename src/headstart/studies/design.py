@@ -12,8 +12,8 @@ from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import AGENT_FILE, Agent
 from headstart.networks.spec import MOST_COLUMNS
 from headstart.settings.schema import validate
-from headstart.studies.drafts import Draft, Drafter, Source, Supplied, Values, about, fixed_defaults
 from headstart.studies.manifest import BASELINE, Budget, Role
+from headstart.studies.specs import RunSpec, Source, SpecBuilder, Supplied, Values, about, fixed_defaults
 from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry
 
 
@@ -22,10 +22,10 @@ class Entry:
     """One line of the comparison, to be run once for each seed."""
 
     label: str
-    draft: Draft
+    spec: RunSpec
     role: Role = "target"
     chain_position: int | None = None
-    played_last_by: Draft | None = None  # the run whose agent stands for this task when the chain has ended
+    played_last_by: RunSpec | None = None  # the run whose agent stands for this task when the chain has ended
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Design:
         self._check_columns()
         self._supplied: dict[Path, Supplied] = {}
         self._tasks: dict[str, Task] = {}
-        self.drafter = Drafter(study, budget, any(map(self._practises, study.compared)))
+        self.builder = SpecBuilder(study, budget, any(map(self._practises, study.compared)))
         targets = [self._open_target(entry) for entry in study.tasks]
         _check_distinct([target.name for target in targets], "Give each a name of its own, or drop one")
         self.thresholds = {
@@ -55,7 +55,7 @@ class Design:
             self.entries = [entry for label in study.compared for entry in self._along_chain(label, targets)]
         else:
             self.entries = [entry for target in targets for entry in self._on_target(target)]
-        self.baselines = {entry.draft.task_name: entry.draft for entry in self.entries if entry.label == BASELINE}
+        self.baselines = {entry.spec.task_name: entry.spec for entry in self.entries if entry.label == BASELINE}
 
     @property
     def env_ids(self) -> set[str]:
@@ -96,38 +96,38 @@ class Design:
         if method.sources == "none":
             return [Entry(label, self._train(label, each, ()), "target", place) for place, each in enumerate(targets)]
         # The first task has nothing to reuse. Its run is the baseline's, and to this method only a source.
-        drafts = [self._train(BASELINE, targets[0], ())]
+        specs = [self._train(BASELINE, targets[0], ())]
         for target in targets[1:]:
-            source = self._student(label, target, _teachers(drafts[-1])) if method.distils else drafts[-1]
-            drafts.append(self._train(label, target, [source]))
-        last = self._student(label, targets[-1], _teachers(drafts[-1])) if method.name == "nested" else drafts[-1]
+            source = self._student(label, target, _teachers(specs[-1])) if method.distils else specs[-1]
+            specs.append(self._train(label, target, [source]))
+        last = self._student(label, targets[-1], _teachers(specs[-1])) if method.name == "nested" else specs[-1]
         # A progressive network keeps each task's column frozen, so that task's own agent still stands for it.
         return [
             Entry(
                 label,
-                draft,
+                spec,
                 "target" if position else "expert",
                 position,
-                draft if method.name == "progressive" else last,
+                spec if method.name == "progressive" else last,
             )
-            for position, draft in enumerate(drafts)
+            for position, spec in enumerate(specs)
         ]
 
-    def _train(self, label: str, target: _Target, sources: Sequence[Source]) -> Draft:
+    def _train(self, label: str, target: _Target, sources: Sequence[Source]) -> RunSpec:
         with about(f"{label} on {target.name}"):
             settings = self._settings(label, target)
             # A variant may have an image_layout of its own.
             task = self._open_task(target.entry.env, self.study.env_args | target.entry.env_args, settings)
-            return self.drafter.target(task, target.name, self._method_names[label], settings, sources)
+            return self.builder.target(task, target.name, self._method_names[label], settings, sources)
 
-    def _student(self, label: str, target: _Target, teachers: Sequence[Source]) -> Draft:
+    def _student(self, label: str, target: _Target, teachers: Sequence[Source]) -> RunSpec:
         with about(f"The student for {label} on {target.name}"):
-            return self.drafter.student(teachers, target.task, self._method_names[label], self._settings(label, target))
+            return self.builder.student(teachers, target.task, self._method_names[label], self._settings(label, target))
 
     def _settings(self, label: str, target: _Target) -> Values:
         return self.study.settings | target.entry.settings | self.study.compared[label].settings
 
-    def _source(self, entry: SourceEntry, baseline: Draft) -> Source:
+    def _source(self, entry: SourceEntry, baseline: RunSpec) -> Source:
         path = self._located(entry.agent or entry.env or "")
         if entry.agent or path.suffix in (".safetensors", ".zip") or (path / AGENT_FILE).exists():
             if path not in self._supplied:
@@ -137,7 +137,7 @@ class Design:
         assert entry.env
         with about(f"The source {entry.env!r} is no agent's folder, and as a task"):
             task = self._open_task(entry.env, entry.env_args, entry.settings)
-        return self.drafter.expert(task, entry.settings, entry.steps or self.study.source_steps, baseline)
+        return self.builder.expert(task, entry.settings, entry.steps or self.study.source_steps, baseline)
 
     def _open_target(self, entry: TargetEntry) -> _Target:
         env_args = self.study.env_args | entry.env_args
@@ -171,7 +171,7 @@ class Design:
         return values.get("practice") not in (None, "none")
 
 
-def _teachers(last: Draft) -> list[Source]:
+def _teachers(last: RunSpec) -> list[Source]:
     """Of the next student in a chain. A nested agent holds the last student; any other needs it alongside."""
     return [last] if last.method == "nested" else [*last.sources, last]
 

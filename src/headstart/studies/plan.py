@@ -19,11 +19,11 @@ from headstart.errors import UsageError
 from headstart.methods.registry import find_method
 from headstart.seeding import derive_seed
 from headstart.studies.design import Design, Entry
-from headstart.studies.drafts import Draft, Supplied, Values
 from headstart.studies.extensions import has_reached, version_within
 from headstart.studies.job import Job
 from headstart.studies.manifest import HASH_LENGTH, Budget, Manifest, StudyRun, is_study, read_manifest
 from headstart.studies.precedent import first_steps, settings_like
+from headstart.studies.specs import RunSpec, Supplied, Values
 from headstart.studies.study_file import StudyFile, check_run_count
 from headstart.training.folder import is_run, read_config
 
@@ -50,7 +50,7 @@ class Plan:
             preset=design.study.preset,
             sources=self._kind_of_sources(),
             practice="shared" if design.study.share_practice else "per-seed",
-            budget=budget.model_copy(update={"scaled_down": design.drafter.scaled_down}),
+            budget=budget.model_copy(update={"scaled_down": design.builder.scaled_down}),
             earlier_budgets=tuple(each for each in stored_budgets if not _is_laid_out_alike(each, budget)),
             runs=(*(run for run in self._runs.values() if run.role != "target"), *compared),
         )
@@ -65,72 +65,72 @@ class Plan:
         return labels
 
     def _compare(self, entry: Entry, seed: int) -> StudyRun:
-        folder = self._add(entry.draft, seed, entry.label)
+        folder = self._add(entry.spec, seed, entry.label)
         chain_end = self._add(entry.played_last_by, seed, entry.label) if entry.played_last_by else None
         return self._runs[folder].model_copy(
             update={
                 "role": entry.role,
                 "label": entry.label,
-                "task": entry.draft.task_name,
-                "threshold": self._design.thresholds[entry.draft.task_name],
+                "task": entry.spec.task_name,
+                "threshold": self._design.thresholds[entry.spec.task_name],
                 "chain_position": entry.chain_position,
                 "chain_end": chain_end,
                 "score_at_chain_end": self._chain_end_scores.get((folder, chain_end)),
             }
         )
 
-    def _add(self, draft: Draft, seed: int, label: str) -> str:
+    def _add(self, spec: RunSpec, seed: int, label: str) -> str:
         """Gives the run's folder."""
-        seed, label = 0 if draft.shared else seed, label if draft.role == "target" else draft.role
-        code = _code(draft, seed)
-        what = "first practice" if draft.role == "practice" else label  # as the method practice has a run too
-        name = "_".join([_slug(draft.task_name), _slug(what, keep_namespace=True), f"seed{seed}", code])
+        seed, label = 0 if spec.shared else seed, label if spec.role == "target" else spec.role
+        code = _code(spec, seed)
+        what = "first practice" if spec.role == "practice" else label  # as the method practice has a run too
+        name = "_".join([_slug(spec.task_name), _slug(what, keep_namespace=True), f"seed{seed}", code])
         folder = f"{RUNS_FOLDER}/{self._folders.setdefault(code, name)}"
         if folder in self.jobs:
             return folder
 
-        sources = [each.path if isinstance(each, Supplied) else self._add(each, seed, label) for each in draft.sources]
-        practice = self._add(draft.practice, seed, label) if draft.practice else None
+        sources = [each.path if isinstance(each, Supplied) else self._add(each, seed, label) for each in spec.sources]
+        practice = self._add(spec.practice, seed, label) if spec.practice else None
         needs = tuple(each for each in (*sources, practice) if isinstance(each, str))
         # An expert has streams of its own, or on the same task it would be the baseline's twin.
-        stream = json.dumps([draft.request.env, untyped(draft.request.env_args)], sort_keys=True)
+        stream = json.dumps([spec.request.env, untyped(spec.request.env_args)], sort_keys=True)
         request = replace(
-            draft.request,
+            spec.request,
             out=self.out / folder,
             sources=[self.out / source for source in sources],
             settings={
-                **draft.request.settings,
-                **self._inherited_settings(draft),
-                "seed": derive_seed(seed, "expert", stream) if draft.role == "expert" else seed,
+                **spec.request.settings,
+                **self._inherited_settings(spec),
+                "seed": derive_seed(seed, "expert", stream) if spec.role == "expert" else seed,
             },
             practice_from=self.out / practice if practice else None,
         )
-        rehearsal, extend_to = draft.rehearsal, self._extend_to if draft.role == "target" else None
+        estimate, extend_to = spec.estimate, self._extend_to if spec.role == "target" else None
         method = request.method
-        planned_steps = request.settings.get("steps", rehearsal.settings.steps)
-        steps = extend_to or (first_steps(draft, request.out) if is_run(request.out) else planned_steps)
+        planned_steps = request.settings.get("steps", estimate.settings.steps)
+        steps = extend_to or (first_steps(spec, request.out) if is_run(request.out) else planned_steps)
         self.jobs[folder] = Job(
             folder=folder,
-            title=f"{what} {'of' if draft.role in ('expert', 'student') else 'on'} {draft.task_name}, seed {seed}",
+            title=f"{what} {'of' if spec.role in ('expert', 'student') else 'on'} {spec.task_name}, seed {seed}",
             request=request,
             needs=needs,
             steps=steps,
-            memory=rehearsal.memory,
+            memory=estimate.memory,
             threads=request.settings.get("threads") or 1,
-            env_steps=extend_to or rehearsal.env_steps,
-            effort=rehearsal.effort,
+            env_steps=extend_to or estimate.env_steps,
+            effort=estimate.effort,
             named_modules=modules.named(),
             env_specs=self._env_specs,
             method=find_method(method) if method and ":" not in method else None,
         )
         self._runs[folder] = StudyRun(
             folder=folder,
-            role=draft.role,
-            task=draft.task_name,
+            role=spec.role,
+            task=spec.task_name,
             label=label,
-            method=draft.method,
+            method=spec.method,
             seed=seed,
-            steps=0 if draft.role == "practice" else steps,
+            steps=0 if spec.role == "practice" else steps,
             needs=needs,
             supplied=tuple(
                 os.path.relpath(source.resolve(), self.out.resolve()) for source in sources if isinstance(source, Path)
@@ -139,14 +139,14 @@ class Plan:
         check_run_count(len(self.jobs))
         return folder
 
-    def _inherited_settings(self, draft: Draft) -> Values:
+    def _inherited_settings(self, spec: RunSpec) -> Values:
         """From another seed of the same run or, for a method that is new to the study, from its baseline."""
-        if draft.key not in self._inherited:
-            is_compared = draft.role in ("target", "practice")
-            models = [draft, self._design.baselines[draft.task_name]] if is_compared else [draft]
+        if spec.key not in self._inherited:
+            is_compared = spec.role in ("target", "practice")
+            models = [spec, self._design.baselines[spec.task_name]] if is_compared else [spec]
             runs = ((model, self._begun.get(_code(model, seed))) for model in models for seed in self._all_seeds)
-            self._inherited[draft.key] = next((settings_like(draft, model, run) for model, run in runs if run), {})
-        return self._inherited[draft.key]
+            self._inherited[spec.key] = next((settings_like(spec, model, run) for model, run in runs if run), {})
+        return self._inherited[spec.key]
 
     def _kind_of_sources(self) -> Literal["none", "per-seed", "shared", "supplied"]:
         if any(run.supplied for run in self._runs.values()):
@@ -175,7 +175,7 @@ def make_plan(study: StudyFile, beside: Path, out: Path, asked: int | None) -> P
                 design = Design(study, beside, first)
             except UsageError:  # the study's settings may no longer fit that budget
                 continue
-            lengths = [entry.draft.rehearsal.settings.steps for entry in design.entries]
+            lengths = [entry.spec.estimate.settings.steps for entry in design.entries]
             if wanted >= max(lengths):
                 steps = max(wanted, first.reached or 0)
                 extended = steps if steps > min(lengths) else None
@@ -225,8 +225,8 @@ def _unimportable_specs(env_ids: set[str]) -> tuple[EnvSpec, ...]:
     return tuple(specs)
 
 
-def _code(draft: Draft, seed: int) -> str:
-    return storage.digest(f"{draft.key}/{seed}", {})[:HASH_LENGTH]
+def _code(spec: RunSpec, seed: int) -> str:
+    return storage.digest(f"{spec.key}/{seed}", {})[:HASH_LENGTH]
 
 
 def _slug(name: str, keep_namespace: bool = False) -> str:

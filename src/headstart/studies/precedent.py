@@ -5,26 +5,26 @@ from typing import Any
 
 from headstart.methods.registry import find_method
 from headstart.settings.schema import MACHINE_SETTINGS
-from headstart.studies.drafts import Draft, fixed_defaults
+from headstart.studies.specs import RunSpec, fixed_defaults
 from headstart.training.folder import read_config
 
 _NOT_INHERITED = ("seed", *MACHINE_SETTINGS)
 
 
-def first_steps(draft: Draft, run: Path) -> int:
-    """The steps of a run of this draft, before any extension. Its schedules keep that length."""
-    planned, stored = draft.rehearsal.settings, read_config(run).settings
-    if draft.role != "target":
+def first_steps(spec: RunSpec, run: Path) -> int:
+    """The steps of a run of this spec, before any extension. Its schedules keep that length."""
+    planned, stored = spec.estimate.settings, read_config(run).settings
+    if spec.role != "target":
         return int(stored["steps"])
     return int(stored["schedule_steps"]) if planned.schedule_steps == planned.steps else planned.steps
 
 
-def settings_like(draft: Draft, model: Draft, run: Path) -> dict[str, Any]:
-    """The settings that give `draft` the defaults that `run`, of `model`, began with. Empty if they are today's."""
-    ours, theirs = draft.rehearsal.settings.as_dict(), model.rehearsal.settings.as_dict()
+def settings_like(spec: RunSpec, model: RunSpec, run: Path) -> dict[str, Any]:
+    """The settings that give `spec` the defaults that `run`, of `model`, began with. Empty if they are today's."""
+    ours, theirs = spec.estimate.settings.as_dict(), model.estimate.settings.as_dict()
     # An extension changes the first, and drops the second.
     stored = read_config(run).settings | {"steps": first_steps(model, run), "max_episodes": theirs["max_episodes"]}
-    chosen = () if draft.key == model.key else (*draft.stated, *fixed_defaults(find_method(draft.method)))
+    chosen = () if spec.key == model.key else (*spec.stated, *fixed_defaults(find_method(spec.method)))
     changed = {
         name: stored[name]
         for name in stored.keys() & ours.keys() - {*_NOT_INHERITED, *chosen}

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import numpy as np
 
-from headstart.envs.games import Games
+from headstart.envs.batch import EnvBatch
 from headstart.envs.task import Task
 from headstart.settings.schema import Settings
 
@@ -32,7 +32,7 @@ def episode_cap(task: Task, settings: Settings) -> int:
 
 def _random_episode_length(task: Task, most: int) -> int | None:
     rng = np.random.default_rng(0)
-    with closing(Games(task, 1, 0, max_steps=most)) as games:
+    with closing(EnvBatch(task, 1, 0, max_steps=most)) as games:
         games.start()
         while not (finished := games.step([0], [int(rng.integers(len(task.actions)))]).finished):
             pass

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from headstart.envs.games import Game, Games
+from headstart.envs.batch import EnvBatch, Episode
 from headstart.learning.policies import Player, Remembering, epsilon_greedy
 from headstart.seeding import generator
 from headstart.training.stalls import StallWatch, lanes_to_serve, serve_action
@@ -23,13 +23,13 @@ class Protocol:
 
 
 def play(
-    games: Games, player: Player | None, protocol: Protocol, seed: int, tick: Callable[[int], None] | None = None
-) -> list[Game]:
+    games: EnvBatch, player: Player | None, protocol: Protocol, seed: int, tick: Callable[[int], None] | None = None
+) -> list[Episode]:
     """The games in the order that they began. Each is played out: keeping the first to end would favour short ones."""
     games.start(seed)
     rng = generator(seed, "exploration")
     playing = {lane: lane for lane in range(games.count if protocol.steps else min(games.count, protocol.episodes))}
-    finished: dict[int, Game] = {}
+    finished: dict[int, Episode] = {}
     steps = 0
     policy = Remembering(player) if player else None
     serve = serve_action(games.task) if protocol.handles_stalls else None
@@ -44,7 +44,7 @@ def play(
         serving = [] if serve is None else lanes_to_serve(lanes, step)
         for row, lane in enumerate(lanes if protocol.handles_stalls else ()):
             if (watch := watches[playing[lane]]).has_stalled(step, row):
-                ended.setdefault(lane, Game(lane, watch.score, watch.length, cut_short=True))
+                ended.setdefault(lane, Episode(lane, watch.score, watch.length, cut_short=True))
         for game in ended.values():
             watches.pop(playing[game.lane], None)
             finished[playing.pop(game.lane)] = game
@@ -58,9 +58,9 @@ def play(
     return [finished[number] for number in sorted(finished)]
 
 
-def mean_score(games: list[Game]) -> float:
+def mean_score(games: list[Episode]) -> float:
     return fmean(game.score for game in games)
 
 
-def standard_error(games: list[Game]) -> float | None:
+def standard_error(games: list[Episode]) -> float | None:
     return stdev(game.score for game in games) / math.sqrt(len(games)) if len(games) > 1 else None

@@ -9,7 +9,7 @@ from pydantic import Field
 from headstart import storage
 from headstart.envs.modules import StoredName
 from headstart.envs.task import Task
-from headstart.training.sources import SourceRecord
+from headstart.training.costs import SourceRecord
 
 CONFIG_FILE = "config.json"
 SUMMARY_FILE = "summary.json"

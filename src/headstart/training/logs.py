@@ -13,7 +13,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from headstart import storage
-from headstart.envs.games import Game
+from headstart.envs.batch import Episode
 from headstart.errors import UsageError
 from headstart.training.folder import EPISODES_FILE, EVALUATIONS_FILE
 
@@ -66,10 +66,12 @@ class Logs:
                 for _ in range(2):  # TensorBoard forgets the steps from here on at a start, but not at its first
                     self._event(step=self._next_step, session_log=SessionLog(status=SessionLog.START))
 
-    def episode(self, step: int, game: Game, task: int, seconds: float) -> None:
+    def episode(self, step: int, game: Episode, task: int, seconds: float) -> None:
         self._row(EPISODES_FILE, step, game.score, game.length, int(game.cut_short), task, round(seconds, 3))
 
-    def evaluation(self, step: int, score: float, games: list[Game], episodes: int, task: int, seconds: float) -> None:
+    def evaluation(
+        self, step: int, score: float, games: list[Episode], episodes: int, task: int, seconds: float
+    ) -> None:
         cut_short = sum(game.cut_short for game in games)
         self._row(EVALUATIONS_FILE, step, score, len(games), cut_short, episodes, task, round(seconds, 3))
         self.scalars(step, {f"evaluation/score{f'_{task}' if task else ''}": score})

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headstart.envs.games import Game, Games
+from headstart.envs.batch import EnvBatch, Episode
 from headstart.learning.learner import Learner
 from headstart.learning.policies import Player, Teacher, explore
 from headstart.learning.replay import Replay
@@ -31,11 +31,11 @@ class Behaviour:
 class Actor(Stateful):
     """Plays one task into one replay."""
 
-    remembered = ("replay", "rng", "actions", "exploring", "notes", "serving")
+    saved_attributes = ("replay", "rng", "actions", "exploring", "notes", "serving")
 
     def __init__(
         self,
-        games: Games,
+        games: EnvBatch,
         replay: Replay,
         behaviour: Behaviour,
         rng: np.random.Generator,
@@ -86,7 +86,7 @@ class Actor(Stateful):
         if self._serve is not None:
             self.actions[self.serving], self.serving = self._serve, []
 
-    def play(self, lanes: range) -> list[Game]:
+    def play(self, lanes: range) -> list[Episode]:
         part = slice(lanes.start, lanes.stop)
         actions, notes = self.actions[part], self.notes[part]
         off_policy = self.exploring[part] & self._settings.greedy_n_step
@@ -108,9 +108,9 @@ class Actor(Stateful):
         return step.finished
 
     @contextmanager
-    def lending_envs(self, count: int, stack: int, max_steps: int) -> Iterator[Games]:
+    def lending_envs(self, count: int, stack: int, max_steps: int) -> Iterator[EnvBatch]:
         """For other play between two steps. The user may be able to open no more envs than these."""
-        borrower = Games(self.games.task, min(count, self.games.count), 0, stack=stack, max_steps=max_steps)
+        borrower = EnvBatch(self.games.task, min(count, self.games.count), 0, stack=stack, max_steps=max_steps)
         if self.games.task.kind == "atari":  # a new emulator costs less than bringing one back
             with closing(borrower):
                 yield borrower
@@ -141,7 +141,7 @@ class Loop(Stateful):
     and acting lags learning by exactly one round on every device.
     """
 
-    remembered = ("steps", "actors", "learner")
+    saved_attributes = ("steps", "actors", "learner")
 
     def __init__(self, actors: Sequence[Actor], learner: Learner | None = None) -> None:
         self.actors = list(actors)
@@ -153,7 +153,7 @@ class Loop(Stateful):
     def between_rounds(self) -> bool:
         return self.steps % self.lanes == 0
 
-    def advance(self, limit: int) -> list[list[Game]]:
+    def advance(self, limit: int) -> list[list[Episode]]:
         """Play the rest of this round, or as much as keeps `steps` within `limit`. Gives each actor's ended games."""
         if self.steps == 0:
             for actor in self.actors:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import nn
 
-from headstart.envs.games import Games
+from headstart.envs.batch import EnvBatch
 from headstart.envs.task import Task
 from headstart.learning.device import CPU, Compute, choose_device
 from headstart.learning.replay import Replay
@@ -33,7 +33,7 @@ Part = TypeVar("Part", bound=Stateful | nn.Module)
 class Ledger(Stateful):
     """What a run has cost, and what it has found out on the way."""
 
-    remembered = ("seconds", "samples", "notes", "practice_error", "ended")
+    saved_attributes = ("seconds", "samples", "notes", "practice_error", "ended")
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
@@ -88,7 +88,7 @@ class Run:
         self.parts: dict[str, Any] = {"ledger": self.ledger}
         # Work that takes long and changes nothing until it ends calls this often, so that the run can stop meanwhile.
         self.tick: Callable[..., None] = lambda *_: None
-        self._games: list[Games] = []
+        self._games: list[EnvBatch] = []
         self._host_bytes = 0
 
     def seed(self, *names: object) -> int:
@@ -107,11 +107,11 @@ class Run:
         for name in names:
             del self.parts[name]
 
-    def games(self, task: Task, purpose: str, count: int, stack: int = 1, max_steps: int | None = None) -> Games:
+    def games(self, task: Task, purpose: str, count: int, stack: int = 1, max_steps: int | None = None) -> EnvBatch:
         """Envs that open when first played, and close with the run."""
         workers = task.is_slow if self.settings.env_workers is None else self.settings.env_workers
         cap = min(self.settings.max_episode_steps, max_steps or self.settings.max_episode_steps)
-        self._games.append(Games(task, count, self.seed(purpose), stack=stack, max_steps=cap, in_workers=workers))
+        self._games.append(EnvBatch(task, count, self.seed(purpose), stack=stack, max_steps=cap, in_workers=workers))
         return self._games[-1]
 
     def actor(self, task: Task, purpose: str, behaviour: Behaviour, stack: int, size_setting: str) -> Actor:

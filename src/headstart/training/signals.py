@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from headstart.envs import lanes, workers
+from headstart.envs import stepping, workers
 from headstart.errors import Stopped
 
 SECONDS_FOR_ENV_TO_ANSWER = 4
@@ -21,8 +21,8 @@ HUNG = (
 )
 
 _NUMBERS = (signal.SIGINT, signal.SIGTERM)
-_IN_PROCESS = (lanes.__name__,)
-_ANYWHERE = (lanes.__name__, workers.__name__)
+_IN_PROCESS = (stepping.__name__,)
+_ANYWHERE = (stepping.__name__, workers.__name__)
 
 
 class StopRequest:

@@ -4,7 +4,7 @@ import itertools
 import zlib
 from collections.abc import Sequence
 
-from headstart.envs.games import Step
+from headstart.envs.batch import Step
 from headstart.envs.task import Task
 
 MOST_STEPS_WITH_NO_NEW_FRAME = 500

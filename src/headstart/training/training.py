@@ -8,7 +8,7 @@ from typing import Protocol
 from headstart.learning.state import Stateful
 from headstart.networks.network import Network
 from headstart.training.evaluation import mean_score
-from headstart.training.judge import Judge
+from headstart.training.evaluator import Evaluator
 from headstart.training.loop import Loop
 from headstart.training.progress import Progress
 from headstart.training.run import Run
@@ -27,14 +27,14 @@ class Chore(Protocol):
 
 
 class Training(Stateful):
-    remembered = ("network", "loop", "judge", "episodes", "recent_scores")
+    saved_attributes = ("network", "loop", "judge", "episodes", "recent_scores")
 
     def __init__(self, run: Run, network: Network, loop: Loop, chores: Sequence[Chore] = ()) -> None:
         self.network = network
         self.loop = loop
         self.episodes = 0
         self.recent_scores: list[float] = []
-        self.judge = Judge(run, network)
+        self.judge = Evaluator(run, network)
         self.run = run
         self._chores = chores
 

@@ -7,7 +7,7 @@ from headstart.envs.atari import ALL_ACTIONS
 from headstart.envs.task import Task
 from headstart.learning.mimic import MimicLearner
 from headstart.learning.policies import Player, Teacher
-from headstart.methods.parts.survey import input_range, survey
+from headstart.methods.parts.normalise import input_range, survey
 from headstart.networks.actions import union_of_actions
 from headstart.networks.agent import Agent
 from headstart.networks.network import Network

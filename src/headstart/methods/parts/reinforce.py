@@ -8,8 +8,8 @@ from headstart.learning import schedules
 from headstart.learning.novelty import Novelty
 from headstart.learning.policies import Player, Teacher
 from headstart.learning.td import TDLearner
+from headstart.methods.parts.normalise import input_range, survey
 from headstart.methods.parts.practise import practise
-from headstart.methods.parts.survey import input_range, survey
 from headstart.networks.network import Network
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import fresh_network

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headstart.envs.games import Games
+from headstart.envs.batch import EnvBatch
 from headstart.envs.layouts import Cell
 from headstart.envs.maze import MazeEnv
 from headstart.envs.task import blaming
@@ -60,7 +60,7 @@ def maze_samples(maze: MazeEnv, agent: Agent, depth: int) -> Samples:
 def played_samples(agent: Agent, depth: int) -> Samples:
     rng, lanes, rows = np.random.default_rng(0), range(LANES), []
     player = Player(agent.network, Compute(CPU, "float32"), agent.task_index)
-    with closing(Games(agent.task, LANES, 0, stack=depth, max_steps=agent.origin.max_episode_steps)) as games:
+    with closing(EnvBatch(agent.task, LANES, 0, stack=depth, max_steps=agent.origin.max_episode_steps)) as games:
         games.start()
         for moment in range(1, SAMPLES * STEPS_BETWEEN_SAMPLES // LANES + 1):
             stacks = games.stacks.copy()

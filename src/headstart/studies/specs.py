@@ -19,8 +19,8 @@ from headstart.networks.agent import Agent
 from headstart.settings.presets import PRACTICE_PAPER_ATARI
 from headstart.settings.schema import MACHINE_SETTINGS, Settings
 from headstart.studies.budget import shortened, smallest_replay
+from headstart.studies.estimate import ResourceEstimate, estimate_resources
 from headstart.studies.manifest import BASELINE, Budget, Role
-from headstart.studies.rehearsal import Rehearsal, rehearse
 from headstart.studies.study_file import StudyFile
 
 Values = Mapping[str, Any]
@@ -44,41 +44,41 @@ class Supplied:
 
 
 @dataclass(frozen=True)
-class Draft:
+class RunSpec:
     role: Role
     task_name: str
     request: Request  # with no folder, seed or sources yet
     stated: Values  # the settings that the study gives, as opposed to those that follow from a release's defaults
     key: str  # equal for the same work, in this release and in later ones
-    sources: "tuple[Draft | Supplied, ...]"
-    rehearsal: Rehearsal
-    practice: "Draft | None" = None
+    sources: "tuple[RunSpec | Supplied, ...]"
+    estimate: ResourceEstimate
+    practice: "RunSpec | None" = None
     shared: bool = False  # one run for all seeds
 
     @property
     def agent(self) -> Agent:
-        return self.rehearsal.agent
+        return self.estimate.agent
 
     @property
     def method(self) -> str:
         return self.request.method or DISTILL.name
 
 
-Source = Draft | Supplied
+Source = RunSpec | Supplied
 
 
-class Drafter:
+class SpecBuilder:
     def __init__(self, study: StudyFile, budget: Budget, uses_practice: bool) -> None:
         self.scaled_down = False
         self._study, self._budget = study, budget
         self._follows_practice_paper = uses_practice and study.preset == "paper"
-        self._rehearsals: dict[str, Rehearsal] = {}
+        self._estimates: dict[str, ResourceEstimate] = {}
 
-    def target(self, task: Task, name: str, method: str, settings: Values, sources: Sequence[Source] = ()) -> Draft:
-        draft = self._training("target", task, name, method, settings, sources, self._budget.steps, self._budget.asked)
-        return self._with_practice_apart(draft, task)
+    def target(self, task: Task, name: str, method: str, settings: Values, sources: Sequence[Source] = ()) -> RunSpec:
+        spec = self._training("target", task, name, method, settings, sources, self._budget.steps, self._budget.asked)
+        return self._with_practice_apart(spec, task)
 
-    def expert(self, task: Task, settings: Values, own_steps: int | None, target: Draft) -> Draft:
+    def expert(self, task: Task, settings: Values, own_steps: int | None, target: RunSpec) -> RunSpec:
         """It has the target's budget, or else steps of its own, which shrink as the target's do."""
         steps, asked = own_steps or self._budget.steps, self._budget.asked
         base = {name: value for name, value in self._study.settings.items() if name != "stop_score"}
@@ -86,12 +86,12 @@ class Drafter:
             full = self._full(target.agent.task, BASELINE, target.stated, ()).steps
             asked = max(1, own_steps * asked // full) if asked < full else None
         with about(f"The expert of {task.name}"):
-            draft = self._training("expert", task, task.name, BASELINE, base | dict(settings), (), steps, asked)
+            spec = self._training("expert", task, task.name, BASELINE, base | dict(settings), (), steps, asked)
         # `asked` may follow from the preset's steps, which the identity must not.
-        key = _key(self._identity(task, BASELINE, draft.stated, ()), self._asked_of_file(), "expert")
-        return replace(draft, key=key, shared=self._study.share_sources)
+        key = _key(self._identity(task, BASELINE, spec.stated, ()), self._asked_of_file(), "expert")
+        return replace(spec, key=key, shared=self._study.share_sources)
 
-    def student(self, teachers: Sequence[Source], task: Task, method: str, settings: Values) -> Draft:
+    def student(self, teachers: Sequence[Source], task: Task, method: str, settings: Values) -> RunSpec:
         """The student that `method` would distil by itself on the way to `task`."""
         asked, agents = self._budget.asked, [teacher.agent for teacher in teachers]
         stated = _with_steps(settings, self._budget.steps)
@@ -111,7 +111,7 @@ class Drafter:
         key = _key(self._identity(None, DISTILL.name, stated, teachers), length, self._asked_of_file())
         request = Request(Path(), preset=self._study.preset, settings=given)
         name = " + ".join(task.name for task in tasks)
-        return replace(self._draft("student", name, request, stated, key, teachers), shared=self._study.share_sources)
+        return replace(self._spec("student", name, request, stated, key, teachers), shared=self._study.share_sources)
 
     def _training(
         self,
@@ -123,7 +123,7 @@ class Drafter:
         sources: Sequence[Source],
         steps: int | None,
         asked: int | None,
-    ) -> Draft:
+    ) -> RunSpec:
         stated = _with_steps(settings, steps)
         full = self._full(task, method, stated, [source.agent for source in sources])
         stated = {setting: full.as_dict()[setting] for setting in stated}
@@ -135,33 +135,33 @@ class Drafter:
             given["steps"] = asked
         request = Request(Path(), task.env, task.env_args, method, self._study.preset, settings=given, task=task)
         key = _key(self._identity(task, method, stated, sources), asked)
-        return self._draft(role, name, request, stated, key, sources)
+        return self._spec(role, name, request, stated, key, sources)
 
-    def _with_practice_apart(self, draft: Draft, task: Task) -> Draft:
+    def _with_practice_apart(self, spec: RunSpec, task: Task) -> RunSpec:
         """Make the first practice a run of its own, which other methods can start from too."""
-        settings = draft.rehearsal.settings.as_dict()
-        if settings["practice"] == "none" or find_method(draft.method).recipe is not find_method(BASELINE).recipe:
-            return draft
-        stated = _for_practice(draft.stated)
+        settings = spec.estimate.settings.as_dict()
+        if settings["practice"] == "none" or find_method(spec.method).recipe is not find_method(BASELINE).recipe:
+            return spec
+        stated = _for_practice(spec.stated)
         key = _key(self._identity(task, "practice", stated, ()), self._budget.steps, self._budget.asked, "practice")
-        given = {name: value for name, value in draft.request.settings.items() if name != "practice"}
-        given["replay_size"] = smallest_replay(draft.rehearsal.settings)  # it never gets as far as RL
-        request = replace(draft.request, method="practice", settings=given, practice_only=True)
-        practice = self._draft("practice", draft.task_name, request, stated, key, ())
-        if _for_practice(practice.rehearsal.settings.as_dict()) != _for_practice(settings):
-            return draft
+        given = {name: value for name, value in spec.request.settings.items() if name != "practice"}
+        given["replay_size"] = smallest_replay(spec.estimate.settings)  # it never gets as far as RL
+        request = replace(spec.request, method="practice", settings=given, practice_only=True)
+        practice = self._spec("practice", spec.task_name, request, stated, key, ())
+        if _for_practice(practice.estimate.settings.as_dict()) != _for_practice(settings):
+            return spec
         # A seed's own practice gives the same result apart as within the run, so it is no part of the identity.
         shared = self._study.share_practice
-        key = _key(draft.key, "shared practice") if shared else draft.key
-        return replace(draft, key=key, practice=replace(practice, shared=shared))
+        key = _key(spec.key, "shared practice") if shared else spec.key
+        return replace(spec, key=key, practice=replace(practice, shared=shared))
 
-    def _draft(
+    def _spec(
         self, role: Role, name: str, request: Request, stated: Values, key: str, sources: Sequence[Source]
-    ) -> Draft:
-        if key not in self._rehearsals:
-            self._rehearsals[key] = rehearse(replace(request, sources=[source.agent for source in sources]))
-            self._rehearsals[key].agent.name = f"the {'student' if role == 'student' else 'agent'} of {name}"
-        return Draft(role, name, request, stated, key, tuple(sources), self._rehearsals[key])
+    ) -> RunSpec:
+        if key not in self._estimates:
+            self._estimates[key] = estimate_resources(replace(request, sources=[source.agent for source in sources]))
+            self._estimates[key].agent.name = f"the {'student' if role == 'student' else 'agent'} of {name}"
+        return RunSpec(role, name, request, stated, key, tuple(sources), self._estimates[key])
 
     def _full(self, task: Task, method: str, stated: Values, sources: Sequence[Agent]) -> Settings:
         """The settings at the study's own budget."""
@@ -181,7 +181,7 @@ class Drafter:
             "method": method,
             "preset": self._study.preset,
             "settings": {name: value for name, value in stated.items() if name not in MACHINE_SETTINGS},
-            "sources": [(source.key, isinstance(source, Draft) and source.shared) for source in sources],
+            "sources": [(source.key, isinstance(source, RunSpec) and source.shared) for source in sources],
         }
 
 

@@ -12,7 +12,7 @@ from zipfile import ZipFile
 import torch
 from torch import Tensor
 
-from headstart.networks.sb3.members import MOST_WEIGHT_BYTES, check_fits, read_member
+from headstart.interchange.sb3.members import MOST_WEIGHT_BYTES, check_fits, read_member
 
 MOST_INDEX_BYTES = 1_000_000
 _DICTIONARY = "collections OrderedDict"

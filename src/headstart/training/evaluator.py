@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from statistics import fmean
 
-from headstart.envs.games import Game
+from headstart.envs.batch import Episode
 from headstart.learning.policies import Player
 from headstart.learning.state import Stateful
 from headstart.networks.agent import Agent
@@ -19,13 +19,13 @@ LANES_FOR_TIMED_EVALUATION = 4
 MOST_FINAL_EPISODES = 200
 FINAL_EPISODES_IF_ALL_ALIKE = 30
 
-Results = list[list[Game]]  # for each task
+Results = list[list[Episode]]  # for each task
 
 
-class Judge(Stateful):
+class Evaluator(Stateful):
     """Periodic evaluation. It has its own envs and generators, so it never changes what the agent learns."""
 
-    remembered = (
+    saved_attributes = (
         "evaluated_at",
         "score",
         "score_error",

@@ -9,8 +9,8 @@ from zipfile import BadZipFile, ZipFile
 from torch import Tensor
 
 from headstart.errors import UsageError
-from headstart.networks.sb3.members import inner_zip, read_member
-from headstart.networks.sb3.tensors import read_tensors
+from headstart.interchange.sb3.members import inner_zip, read_member
+from headstart.interchange.sb3.tensors import read_tensors
 from headstart.storage import MOST_TEXT_BYTES
 
 _DQN_POLICIES = "stable_baselines3.dqn.policies"

@@ -21,7 +21,7 @@ PROCESS_BYTES = 600_000_000  # Python, torch and the envs
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class ResourceEstimate:
     settings: Settings
     agent: Agent  # untrained, to stand in as a source when later runs are rehearsed
     memory: int  # bytes
@@ -29,7 +29,7 @@ class Rehearsal:
     effort: float  # in proportion to the time that it takes, roughly
 
 
-def rehearse(request: Request) -> Rehearsal:
+def estimate_resources(request: Request) -> ResourceEstimate:
     config, sources = new_config(request)
     settings = validate(config.settings)
     tiny = dict.fromkeys(("replay_size", "distill_replay_size", "practice_samples"), 20 + smallest_replay(settings))
@@ -51,7 +51,7 @@ def rehearse(request: Request) -> Rehearsal:
     weights = network.parameter_count + sum(source.network.parameter_count for source in sources)
     memory = PROCESS_BYTES + replay + BYTES_PER_WEIGHT * weights
     agent = run.agent(_with_stand_ins(network), 0)
-    return Rehearsal(settings, agent, memory, steps, updates * settings.batch_size * weights)
+    return ResourceEstimate(settings, agent, memory, steps, updates * settings.batch_size * weights)
 
 
 class _StandIn(nn.Parameter):

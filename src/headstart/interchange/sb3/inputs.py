@@ -12,9 +12,9 @@ from gymnasium import Space, spaces
 from headstart.envs.observations import FrameFormat, frame_format
 from headstart.envs.task import Task
 from headstart.errors import UsageError
+from headstart.interchange.sb3.archive import Model
+from headstart.interchange.sb3.rescaling import WRAPPER_ADVICE, check_not_rescaled
 from headstart.networks.inputs import PIXEL_RANGE
-from headstart.networks.sb3.archive import Model
-from headstart.networks.sb3.rescaling import WRAPPER_ADVICE, check_not_rescaled
 from headstart.settings.schema import Scaling
 
 DEEPEST_STACK = 64

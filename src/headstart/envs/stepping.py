@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
     life_lost: bool = False
 
 
-class Lane(Protocol):
+class AsyncEnv(Protocol):
     """Actions count from 0. A lane never resets itself."""
 
     def reset(self, seed: int | None) -> Any: ...
@@ -28,7 +28,7 @@ class Lane(Protocol):
     def close(self) -> None: ...
 
 
-class LocalLane:
+class InProcessEnv:
     def __init__(self, make_env: EnvFactory) -> None:
         self._env = make_env()
         self._first_action = first_action(self._env)

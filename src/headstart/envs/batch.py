@@ -12,9 +12,9 @@ import numpy as np
 
 from headstart.envs.blame import blaming
 from headstart.envs.generators import all_generators
-from headstart.envs.lanes import Lane
+from headstart.envs.stepping import AsyncEnv
 from headstart.envs.task import Task
-from headstart.envs.workers import WorkerLane, can_start_workers
+from headstart.envs.workers import WorkerEnv, can_start_workers
 from headstart.errors import EnvError
 from headstart.machine import never_interrupt, usable_cores
 from headstart.seeding import derive_seed
@@ -23,7 +23,7 @@ from headstart.seeding import derive_seed
 ATARI_STEPS_BETWEEN_SEEDS = 8_000
 
 
-class Game(NamedTuple):
+class Episode(NamedTuple):
     """A whole game, with its raw score."""
 
     lane: int
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     frames: np.ndarray  # where each action led, even if that ended the game
     rewards: np.ndarray
     terminal: np.ndarray  # whether the bootstrap ends here
-    finished: list[Game]
+    finished: list[Episode]
     life_lost: np.ndarray
 
 
@@ -50,7 +50,7 @@ class _Journal:
     length: int = 0
 
 
-class Games:
+class EnvBatch:
     def __init__(
         self, task: Task, count: int, seed: int, *, stack: int = 1, max_steps: int, in_workers: bool = False
     ) -> None:
@@ -62,7 +62,7 @@ class Games:
         self._in_workers = in_workers and can_start_workers()
         self._steps_between_seeds = ATARI_STEPS_BETWEEN_SEEDS if task.kind == "atari" else 0
         self._journals = [_Journal() for _ in range(count)]
-        self._lanes: list[Lane] = []
+        self._lanes: list[AsyncEnv] = []
 
     @property
     def is_open(self) -> bool:
@@ -105,7 +105,7 @@ class Games:
             if terminated or truncated or journal.length >= self._max_steps:
                 at_frame_cap = self.task.kind == "atari" and journal.length != self.task.time_limit
                 by_the_rules = terminated or (truncated and not at_frame_cap)
-                finished.append(Game(lane, journal.score, journal.length, cut_short=not by_the_rules))
+                finished.append(Episode(lane, journal.score, journal.length, cut_short=not by_the_rules))
         rewards = np.array([outcome.reward for outcome in outcomes], np.float32)
         terminal = np.array([outcome.terminated or outcome.life_lost for outcome in outcomes])
         return Step(frames, rewards, terminal, finished, np.array([outcome.life_lost for outcome in outcomes]))
@@ -129,7 +129,7 @@ class Games:
                 self._reset(game.lane, reseed=False)
         return np.array_equal(self.stacks, state["stacks"]) and self.state_dict()["scores"] == state["scores"]
 
-    def share_with(self, borrower: "Games") -> None:
+    def share_with(self, borrower: "EnvBatch") -> None:
         """Let it play on our envs, which stay ours to close. `catch_up` brings them back to where they were."""
         self._open_lanes()
         borrower._lanes = self._lanes[: borrower.count]
@@ -147,8 +147,8 @@ class Games:
         generators = all_generators() if self._in_workers else []
         with blaming(self.task.env):
             for _ in missing:
-                make_lane = self.task.make_lane
-                self._lanes.append(WorkerLane(make_lane, generators) if self._in_workers else make_lane())
+                make_async_env = self.task.make_async_env
+                self._lanes.append(WorkerEnv(make_async_env, generators) if self._in_workers else make_async_env())
 
     def _reset_from_seeds(self) -> None:
         if self.task.kind != "atari":
@@ -158,7 +158,7 @@ class Games:
             return
         # Loading a ROM is slow, and frees the GIL.
         with ThreadPoolExecutor(usable_cores(), initializer=never_interrupt) as pool:
-            self._lanes += pool.map(lambda _: self.task.make_lane(), range(len(self._lanes), self.count))
+            self._lanes += pool.map(lambda _: self.task.make_async_env(), range(len(self._lanes), self.count))
             list(pool.map(lambda lane: self._reset(lane, reseed=True), range(self.count)))
 
     def _reset(self, lane: int, reseed: bool) -> None:

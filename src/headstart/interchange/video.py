@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from headstart.envs import atari
+from headstart.envs.batch import EnvBatch
 from headstart.envs.blame import blaming
-from headstart.envs.games import Games
-from headstart.envs.lanes import Lane, LocalLane, Outcome
+from headstart.envs.stepping import AsyncEnv, InProcessEnv, Outcome
 from headstart.envs.task import Task
 from headstart.errors import RunError, UsageError, import_extra
 
@@ -34,15 +34,15 @@ ENCODINGS: dict[str, dict[str, Any]] = {
 Film = Callable[[np.ndarray], None]
 
 
-class FilmedGames(Games):
-    """The same games as `Games` would give. Lane 0 can be replaced by one that films."""
+class FilmedEnvs(EnvBatch):
+    """The same games as `Games` would give. AsyncEnv 0 can be replaced by one that films."""
 
-    def film_with(self, lane: Lane) -> None:
+    def film_with(self, lane: AsyncEnv) -> None:
         self._lanes.append(lane)
 
 
 @contextmanager
-def filmed_lane(task: Task, file: Path, suffix: str) -> Iterator[Lane]:
+def filmed_lane(task: Task, file: Path, suffix: str) -> Iterator[AsyncEnv]:
     """A lane whose first game goes into `file`. An env that cannot be filmed is refused before any step."""
     import_extra("imageio_ffmpeg", "video")
     with blaming(task.env):
@@ -51,7 +51,7 @@ def filmed_lane(task: Task, file: Path, suffix: str) -> Iterator[Lane]:
         yield _FilmedLane(camera, film)
 
 
-class _RenderingCamera(LocalLane):
+class _RenderingCamera(InProcessEnv):
     def __init__(self, task: Task) -> None:
         fix = "Pass it in your factory" if task.from_factory else "Add that mode to the env"
         self._cannot = UsageError(
@@ -72,7 +72,7 @@ class _RenderingCamera(LocalLane):
         return picture
 
 
-class _AtariCamera(atari.AtariLane):
+class _AtariCamera(atari.AtariEmulator):
     """The vector env cannot render. A twin with the same seed and actions plays the same game, in colour."""
 
     def __init__(self, task: Task) -> None:

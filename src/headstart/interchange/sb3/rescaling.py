@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from headstart.envs.task import Task
-from headstart.networks.sb3.archive import Model
+from headstart.interchange.sb3.archive import Model
 
 WRAPPER_ADVICE = "If it was trained behind wrappers, give an env that has them: a registered id, or a factory."
 _ROUNDING = 1e-4

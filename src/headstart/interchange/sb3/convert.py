@@ -10,9 +10,9 @@ from torch import Tensor
 
 from headstart.envs.task import Task
 from headstart.errors import UsageError
+from headstart.interchange.sb3.archive import Model
+from headstart.interchange.sb3.inputs import Reading, find_reading
 from headstart.networks.network import Network
-from headstart.networks.sb3.archive import Model
-from headstart.networks.sb3.inputs import Reading, find_reading
 from headstart.networks.spec import Activation, ColumnSpec
 from headstart.settings.layers import ENCODERS, parse_encoder
 
