@@ -9,8 +9,8 @@ from itertools import product
 import numpy as np
 
 from headstart.statistics.curves import Curve
-from headstart.statistics.speedup import Side, speedup
-from headstart.statistics.verdicts import Contest, judge
+from headstart.statistics.speedup import LearningTimes, speedup
+from headstart.statistics.verdicts import TaskCurves, find_verdicts
 
 BUDGET = 20_000
 STEPS = np.linspace(0, BUDGET, 21)
@@ -58,19 +58,19 @@ class Rates:
     covered: float  # of the first method's intervals, which hold its true speed-up; an open end holds everything
 
 
-def draw_study(rng: np.random.Generator, shape: Shape, seeds: int, speeds: list[float], tasks: int) -> list[Contest]:
+def draw_study(rng: np.random.Generator, shape: Shape, seeds: int, speeds: list[float], tasks: int) -> list[TaskCurves]:
     """The first speed is dqn's. Several tasks form a chain, along which a seed keeps its luck."""
     luck = np.c_[speeds] * rng.lognormal(0, SPREAD * (tasks > 1), (len(speeds), seeds))
     drawn = [[[Curve(STEPS, shape(rng, speed), BUDGET) for speed in row] for row in luck] for _ in range(tasks)]
-    return [Contest(dqn, {str(number): each for number, each in enumerate(others, 1)}, 0.0) for dqn, *others in drawn]
+    return [TaskCurves(dqn, {str(n): each for n, each in enumerate(others, 1)}, 0.0) for dqn, *others in drawn]
 
 
 @cache
 def true_speedup(shape: Shape, speed: float, tasks: int) -> float:
     """What very many seeds give. It falls short of `speed` where seeds fail, relapse or run out of budget."""
-    contest = draw_study(np.random.default_rng(0), shape, MANY_SEEDS, [1, speed], tasks)[0]
-    stick = contest.yardstick([])
-    return speedup(Side.of(contest.methods["1"], stick), Side.of(contest.baseline, stick)).value
+    task = draw_study(np.random.default_rng(0), shape, MANY_SEEDS, [1, speed], tasks)[0]
+    yardstick = task.yardstick([])
+    return speedup(LearningTimes.of(task.methods["1"], yardstick), LearningTimes.of(task.baseline, yardstick)).value
 
 
 def simulate(shape: Shape, seeds: int, methods: int, speed: float, studies: int, tasks: int = 1) -> Rates:
@@ -78,7 +78,7 @@ def simulate(shape: Shape, seeds: int, methods: int, speed: float, studies: int,
     rng, outcomes = np.random.default_rng([seeds, methods, tasks]), []
     speeds, truth = [1, speed] + [1] * (methods - 2), 1 if speed == 1 else true_speedup(shape, speed, tasks)
     for _ in range(studies):
-        by_task, overall = judge(draw_study(rng, shape, seeds, speeds, tasks))
+        by_task, overall = find_verdicts(draw_study(rng, shape, seeds, speeds, tasks))
         verdicts = [label for each in (*by_task, overall) for label in each if each[label].verdict != "cannot tell"]
         first = (overall if tasks > 1 else by_task[0]).get("1")
         missed = first and first.speedup and first.speedup.side_of(truth)

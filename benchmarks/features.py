@@ -36,7 +36,7 @@ def methods(root: Path) -> RunResult:
     for method in ("finetune", "actor-mimic", "progressive", "nested", "kickstart"):
         result = headstart.train(GAME, root / method, method=method, sources=[dqn], **ATARI)
         print(f"{method}: {rate(result) / rate(dqn):.2f}x dqn's steps/s")
-    # With one step a lane between many updates, the time is that of the updates alone.
+    # With one step in each env between many updates, the time is that of the updates alone.
     only_updates = ATARI | {"steps": 64, "steps_per_update": 0.125, "num_envs": 2, "practice_samples": 20}
     result = headstart.train(GAME, root / "practice", method="practice", **only_updates)
     practice, td = result.seconds_by_phase["practice"] / 500, result.seconds_by_phase["training"] / result.updates
@@ -53,7 +53,7 @@ def evaluation(agent: RunResult) -> None:
         )
         speed = sum(result.lengths) / (marks[-1] - marks[0])
         share = speed / emulator_steps_per_second()
-        print(f"Evaluation of {episodes} games: {speed:,.0f} steps/s, {share:.0%} of the bare emulator's")
+        print(f"Evaluation of {episodes} episodes: {speed:,.0f} steps/s, {share:.0%} of the bare emulator's")
 
 
 def other_tasks(root: Path) -> None:

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from benchmarks.trial import BATCH_SIZE, GAME, STEPS_PER_UPDATE
 from headstart.envs.task import open_task
 
-LANES = 16
+ENVS = 16
 # Channels in and out, kernel, stride and picture, as Headstart lays them out: neighbouring pixels become channels.
 CONVS = ((64, 32, (2, 2), (1, 1), (21, 21)), (64, 64, (4, 2), (2, 1), (20, 10)), (64, 64, (3, 3), (1, 1), (9, 9)))
 PARAMETERS = 1_687_206
@@ -28,18 +28,18 @@ def seconds(work: Callable[[], object], repeats: int = 40) -> float:
 
 
 def emulator_steps_per_second(rounds: int = 500) -> float:
-    lanes, rng = [open_task(GAME).make_async_env() for _ in range(LANES)], np.random.default_rng(0)
-    for seed, lane in enumerate(lanes):
-        lane.reset(seed)
+    envs, rng = [open_task(GAME).make_async_env() for _ in range(ENVS)], np.random.default_rng(0)
+    for seed, env in enumerate(envs):
+        env.reset(seed)
     started = time.perf_counter()
-    for actions in rng.integers(6, size=(rounds, LANES)).tolist():
-        for lane, action in zip(lanes, actions, strict=True):
-            lane.send(action)
-        for lane in lanes:
-            lane.receive()
-    rate = rounds * LANES / (time.perf_counter() - started)
-    for lane in lanes:
-        lane.close()
+    for actions in rng.integers(6, size=(rounds, ENVS)).tolist():
+        for env, action in zip(envs, actions, strict=True):
+            env.send(action)
+        for env in envs:
+            env.receive()
+    rate = rounds * ENVS / (time.perf_counter() - started)
+    for env in envs:
+        env.close()
     return rate
 
 

@@ -18,13 +18,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from headstart.reports import drawing, wording
-from headstart.reports.analysis import contest_of
+from headstart.reports.analysis import curves_of
 from headstart.reports.runs import collect
 from headstart.reports.targets import Target, group_into_targets
 from headstart.statistics.curves import Curve, steps_to_hold
 from headstart.statistics.intervals import median
 from headstart.statistics.speedup import charged_steps
-from headstart.statistics.verdicts import Contest, Finding, judge
+from headstart.statistics.verdicts import Finding, TaskCurves, find_verdicts
 from headstart.studies.manifest import BASELINE
 
 FOLDER = Path(__file__).parent.parent / "docs/results"
@@ -37,7 +37,7 @@ def take_in(study: Path) -> None:
     collection = collect([study])
     targets = group_into_targets(collection)
     rows = [row for target in targets for row in _rows(target)]
-    if not rows or _outcomes(list(_contests(rows).values())) != _outcomes(list(map(contest_of, targets))):
+    if not rows or _outcomes(list(_task_curves(rows).values())) != _outcomes(list(map(curves_of, targets))):
         sys.exit(f"The curves of {study} alone do not give its report's figures. See the doubts in that report.")
     with (FOLDER / f"{collection.title}-curves.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
@@ -64,8 +64,8 @@ def _rows(target: Target) -> Iterator[dict[str, Any]]:
         yield {name: "" if value is None else str(value) for name, value in row.items()}
 
 
-def _outcomes(contests: list[Contest]) -> list[list[list[str]]]:
-    by_task, overall = judge(contests)
+def _outcomes(tasks: list[TaskCurves]) -> list[list[list[str]]]:
+    by_task, overall = find_verdicts(tasks)
     return [[_outcome(finding) for finding in findings.values()] for findings in (*by_task, overall)]
 
 
@@ -73,7 +73,7 @@ def _outcome(finding: Finding | None) -> list[str]:
     return [wording.speedup_figure(finding and finding.speedup), finding.verdict if finding else "cannot tell"]
 
 
-def _contests(rows: list[dict[str, str]]) -> dict[str, Contest]:
+def _task_curves(rows: list[dict[str, str]]) -> dict[str, TaskCurves]:
     curves: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         scores = np.array(row["scores"].split(), float)
@@ -82,61 +82,57 @@ def _contests(rows: list[dict[str, str]]) -> dict[str, Contest]:
             Curve(steps, scores, int(row["budget"]), _number(row["stop_score"]))
         )
     marks = {row["target"]: (float(row["no_skill_score"]), _number(row["threshold"])) for row in rows}
-    return {name: Contest(each.pop(BASELINE, []), dict(each), *marks[name]) for name, each in curves.items()}
+    return {name: TaskCurves(each.pop(BASELINE, []), dict(each), *marks[name]) for name, each in curves.items()}
 
 
 def _number(text: str) -> float | None:
     return float(text) if text else None
 
 
-def published(study: str) -> dict[str, Contest]:
+def published(study: str) -> dict[str, TaskCurves]:
     with (FOLDER / f"{study}-curves.csv").open(newline="") as file:
-        return _contests(list(csv.DictReader(file)))
+        return _task_curves(list(csv.DictReader(file)))
 
 
 def table(study: str) -> str:
-    contests = published(study)
-    by_task, overall = judge(list(contests.values()))
+    tasks = published(study)
+    by_task, overall = find_verdicts(list(tasks.values()))
     rows = [["Target", "Method", "Final score", "Seeds that hold it", "Steps", "Lasting speed-up", "Verdict"]]
     rows.append(["---"] * len(rows[0]))
-    for (target, contest), findings in zip(contests.items(), by_task, strict=True):
-        threshold = wording.number(contest.yardstick([]).threshold)
-        rows.append(
-            [f"{_short(target)}, threshold {threshold}", BASELINE, *_measures(contest, contest.baseline), "", ""]
-        )
-        rows += [
-            ["", m, *_measures(contest, curves), *_outcome(findings.get(m))] for m, curves in contest.methods.items()
-        ]
+    for (target, task), findings in zip(tasks.items(), by_task, strict=True):
+        threshold = wording.number(task.yardstick([]).threshold)
+        rows.append([f"{_short(target)}, threshold {threshold}", BASELINE, *_measures(task, task.baseline), "", ""])
+        rows += [["", m, *_measures(task, curves), *_outcome(findings.get(m))] for m, curves in task.methods.items()]
     rows += [[f"Over {len(each.tasks)} targets", label, "", "", "", *_outcome(each)] for label, each in overall.items()]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows).replace(f", threshold {wording.NOTHING}", "")
 
 
-def _measures(contest: Contest, curves: list[Curve]) -> list[str]:
-    stick = contest.yardstick(curves)
-    final = wording.with_interval(median([curve.final_score(stick.horizon_steps) for curve in curves]))
-    if stick.threshold is None:
+def _measures(task: TaskCurves, curves: list[Curve]) -> list[str]:
+    yardstick = task.yardstick(curves)
+    final = wording.with_interval(median([curve.final_score(yardstick.horizon_steps) for curve in curves]))
+    if yardstick.threshold is None:
         return [final, "", ""]
-    held = [steps_to_hold(curve, stick) for curve in curves]
-    steps = geometric_mean(charged_steps(*pair, stick.horizon_steps) for pair in zip(curves, held, strict=True))
+    held = [steps_to_hold(curve, yardstick) for curve in curves]
+    steps = geometric_mean(charged_steps(*pair, yardstick.horizon_steps) for pair in zip(curves, held, strict=True))
     return [final, f"{len(held) - held.count(None)} of {len(held)}", f"{steps:,.0f}"]
 
 
 def draw(study: str) -> None:
-    contests = published(study)
-    methods = list(dict.fromkeys(method for contest in contests.values() for method in contest.methods))
-    panels, per_target = list(product(contests, methods)), len(methods)
+    tasks = published(study)
+    methods = list(dict.fromkeys(method for task in tasks.values() for method in task.methods))
+    panels, per_target = list(product(tasks, methods)), len(methods)
     across = per_target if per_target <= MOST_PANELS_ACROSS else -(-per_target // 2)
     down = -(-len(panels) // across)
     with matplotlib.style.context(["default", drawing.STYLE]):
         figure = Figure(figsize=(min(3.4 * across, 12), 0.5 + 1.9 * down), layout="constrained")
         grid = figure.subplots(down, across, sharex=True, sharey="row", squeeze=False)
         for axes, (target, method) in zip(grid.flat, panels, strict=False):
-            if method not in (contest := contests[target]).methods:
+            if method not in (task := tasks[target]).methods:
                 axes.set_visible(False)
                 continue
             axes.set_title(f"{method}\n{_short(target)}", size=9)
             axes.locator_params(nbins=3)
-            sides = ((contest.baseline, drawing.BASELINE_COLOUR), (contest.methods[method], drawing.COLOURS[1]))
+            sides = ((task.baseline, drawing.BASELINE_COLOUR), (task.methods[method], drawing.COLOURS[1]))
             for curves, colour in sides:
                 drawing.band(axes, [(curve.steps, curve.scores) for curve in curves], colour)
         figure.supxlabel("RL steps. Grey is dqn.", size=9)

@@ -18,7 +18,7 @@ from headstart.training.folder import CONFIG_FILE, read_summary
 
 WITHOUT_SOURCES = ("dqn", "practice", "iterative-practice")
 METHODS = (*WITHOUT_SOURCES, "finetune", "actor-mimic", "progressive", "nested", "kickstart")
-# Replay wraps round, games end, and checkpoints are so frequent that many kills land inside one.
+# Replay wraps round, episodes end, and checkpoints are so frequent that many kills land inside one.
 COMMON = {"threads": 1, "device": "cpu", "checkpoint_seconds": 0.1, "eval_episodes": 1, "replay_size": 500}
 ENVS = {
     "CartPole-v1": {"steps": 2_000, "practice_updates": 300},

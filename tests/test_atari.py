@@ -106,7 +106,7 @@ def test_the_score_goes_on_past_a_million():
         env = open_task("ALE/Asterix-v5", arguments).make_env()
         env.reset(seed=0)
         bare = env.unwrapped
-        ale = bare._lane.emulator.ale if "mode" in arguments else bare.ale
+        ale = bare._atari.emulator.ale if "mode" in arguments else bare.ale
         for address, digits in ((94, 0x99), (95, 0x99), (96, 0x50)):
             ale.setRAM(address, digits)
         rewards = (env.step(action)[1] for action in np.random.default_rng(0).integers(9, size=500))

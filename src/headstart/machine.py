@@ -40,7 +40,7 @@ def keep_freed_memory() -> None:
 
 
 def never_interrupt() -> None:
-    """When this thread, or one that it starts, is woken, let the waker run on: it has other envs still to start."""
+    """Keep this thread and its children from preempting the thread that wakes them: it has more envs to step."""
     with suppress(AttributeError, OSError):  # only Linux has this, and a sandbox may refuse it
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 

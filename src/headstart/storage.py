@@ -27,7 +27,7 @@ MARKER_LOCK_NAME = f"{LOCK_NAME}-holder"
 MOST_TEXT_BYTES = 64_000_000
 MOST_AGENT_BYTES = 2_000_000_000
 
-# How a file system says that it lacks a call, as against a call that failed.
+# These codes mean that the file system does not support a call, not that the call failed.
 _UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, RecursionError, safetensors.SafetensorError)
 
@@ -61,7 +61,7 @@ def sync_file(descriptor: int) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """The same for the renames in a folder. Windows and some mounts refuse to treat a folder as a file."""
+    """Make a folder's renames survive a power cut. Windows and some mounts refuse to treat a folder as a file."""
     with _ignoring(errno.EACCES, errno.EPERM, errno.EBADF, errno.EISDIR, *_UNSUPPORTED):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -161,7 +161,7 @@ def read_text(path: Path) -> str:
 
 @contextmanager
 def claim_folder(folder: Path, marker: str, what: str) -> Iterator[None]:
-    """Hold an output folder against other processes. It must be new, empty, or ours: holding the file `marker`."""
+    """Lock an output folder against other processes. It must be new or empty, or else contain the file `marker`."""
     check_free_or_ours(folder, marker, what)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -179,7 +179,7 @@ def claim_folder(folder: Path, marker: str, what: str) -> Iterator[None]:
 
 
 def wait_for_folder(folder: Path, seconds: float) -> None:
-    """Give another process that holds the folder this long to let it go."""
+    """Wait up to `seconds` for another process to unlock the folder."""
     if (folder / LOCK_NAME).exists() or (folder / MARKER_LOCK_NAME).exists():
         with suppress(filelock.Timeout):
             _acquire(folder, seconds).release()
@@ -195,7 +195,7 @@ def check_free_or_ours(folder: Path, marker: str, what: str) -> None:
 
 
 def _acquire(folder: Path, seconds: float) -> filelock.BaseFileLock:
-    """The system's lock or, on a mount without `flock`, a file that names its holder.
+    """Take the system's lock or, on a mount without `flock`, create a file that names the lock's holder.
 
     filelock's own fallback uses one file for both, and so either takes a holder's file or waits on an empty one.
     """

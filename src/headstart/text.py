@@ -3,18 +3,27 @@
 import logging
 import math
 import re
+from collections.abc import Sequence
 
 # Control characters, line separators, and those that reverse the direction of the text around them.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def printable(text: str, one_line: bool = False) -> str:
-    """Text that a terminal shows and does not obey: control characters are spelled out, as in `\\x1b`.
+    """Text that is safe to print in a terminal: control characters are spelled out, as in `\\x1b`.
 
     Line feeds and tabs stay, unless the text is to be `one_line`, as a name in a table is.
     """
     kept = "" if one_line else "\n\t"
     return _CONTROL.sub(lambda found: found[0] if found[0] in kept else ascii(found[0])[1:-1], text)
+
+
+def aligned(rows: Sequence[Sequence[str]], alignments: str) -> list[str]:
+    """The lines of a table. `alignments` has a "<" or a ">" for each column."""
+    rows = [[printable(cell, one_line=True) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    formats = [f"{alignment}{width}" for alignment, width in zip(alignments, widths, strict=True)]
+    return ["  ".join(map(format, row, formats)).rstrip() for row in rows]
 
 
 def make_printable(record: logging.LogRecord) -> bool:

@@ -1,4 +1,4 @@
-"""Single files that a command writes. Each holds a signature, so that only the command's own are ever replaced."""
+"""Single files that a command writes. Each holds a signature, so that a user's own file is never replaced."""
 
 import mmap
 import os

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headstart import storage
 from headstart.api.outputs import writing
@@ -18,14 +18,10 @@ from headstart.studies.manifest import STUDY_FILE, write_manifest
 from headstart.studies.study_file import read_study
 from headstart.training.progress import OnProgress
 
-if TYPE_CHECKING:
-    from headstart.studies.job import Job
-    from headstart.studies.schedule import Executor
-
 
 @dataclass(frozen=True)
 class StudyResult:
-    """It can stand wherever the study's folder can."""
+    """It can be passed wherever the path of the study's folder can."""
 
     name: str
     out: Path
@@ -62,7 +58,9 @@ def study(
     """
     # These need torch, which listing and copying studies should not wait for.
     from headstart.studies.chain import with_chain_end_scores
+    from headstart.studies.cluster import RayExecutor
     from headstart.studies.execute import execute
+    from headstart.studies.local import LocalExecutor
     from headstart.studies.outline import describe, outline
     from headstart.studies.plan import check_same_tasks, make_plan
 
@@ -81,7 +79,7 @@ def study(
         return StudyResult(content.name, out, runs, {}, describe(content.name, runs))
 
     to_do = [job for job in plan.jobs.values() if not job.is_finished()]
-    executor = _executor(to_do, jobs, device, ray)
+    executor = LocalExecutor(to_do, jobs, device) if ray is None else RayExecutor(to_do, jobs, device, ray)
     with closing(executor), writing(out), storage.claim_folder(out, STUDY_FILE, "study"):
         manifest = execute(plan, to_do, executor, progress)
         write_manifest(out, with_chain_end_scores(plan, manifest, _mean_score))
@@ -112,13 +110,6 @@ def copy_study(name: str, out: PathLike | None = None) -> Path:
     return path
 
 
-def _executor(to_do: "Sequence[Job]", jobs: int | None, device: str, ray: str | None) -> "Executor":
-    from headstart.studies.cluster import RayExecutor
-    from headstart.studies.local import LocalExecutor
-
-    return LocalExecutor(to_do, jobs, device) if ray is None else RayExecutor(to_do, jobs, device, ray)
-
-
 def _mean_score(agent: Path, task: Task, episodes: int, seed: int) -> float:
     from headstart.api.agents import evaluate
 
@@ -133,5 +124,5 @@ def _report(out: Path, some_failed: bool) -> Any:
     except HeadstartError as error:
         if not some_failed:
             raise
-        logging.getLogger("headstart").warning(f"There is no report: {error}")  # the failures are the news
+        logging.getLogger("headstart").warning(f"There is no report: {error}")  # the failed runs matter more
         return None

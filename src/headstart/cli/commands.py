@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from headstart.cli import reports, studies, tools, training
+from headstart.cli import studies, tools, training
 from headstart.errors import EnvError, HeadstartError, Stopped
 from headstart.text import printable
 
@@ -43,9 +43,14 @@ def _exit(message: str, code: int) -> NoReturn:
     raise typer.Exit(code) from None
 
 
-for _module in (training, studies, reports, tools):
-    for _name, _command in _module.COMMANDS.items():
-        _add(_name, _command)
+for _name, _command in training.COMMANDS.items():
+    _add(_name, _command)
+_add("study", studies.study)
+_add("studies", studies.list_or_copy)
+_add("report", studies.report)
+_add("inspect", tools.inspect)
+_add("import", tools.import_sb3)
+_add("export", tools.export)
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout, suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, TaskID, TextColumn
@@ -15,16 +15,14 @@ from rich.progress import Progress as Bars
 
 from headstart.errors import RunError
 from headstart.text import format_score, printable
-
-if TYPE_CHECKING:
-    from headstart.training.progress import Progress
+from headstart.training.progress import Progress
 
 SECONDS_BETWEEN_LINES = 15
 SECONDS_BETWEEN_REDRAWS = 0.2
 
 
 class Display(logging.Handler):
-    """A bar for the phase in progress on a terminal; in a log file, a line now and then."""
+    """Shows log messages and progress. A terminal gets a bar, and a log file gets a line now and then."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,7 +36,7 @@ class Display(logging.Handler):
         style = "yellow" if record.levelno >= logging.WARNING else None
         self._console.print(printable(record.getMessage()), style=style)
 
-    def show(self, progress: "Progress") -> None:
+    def show(self, progress: Progress) -> None:
         key = (progress.phase, progress.unit)
         if key not in self._bar_of:
             self._bar_of[key] = self.bars.add_task(progress.phase, completed=progress.done, text="")
@@ -54,7 +52,7 @@ class Display(logging.Handler):
 
 
 @contextmanager
-def working() -> Iterator[Callable[["Progress"], None]]:
+def working() -> Iterator[Callable[[Progress], None]]:
     """Gives the progress callback. Meanwhile, whatever an env prints goes to stderr, to keep stdout for the result."""
     display, logger = Display(), logging.getLogger("headstart")
     display.bars.live.transient = True
@@ -77,7 +75,7 @@ def print_result(as_json: bool, result: Mapping[str, Any], text: str) -> None:
             raise RunError(f"Cannot print the result: {error.strerror}.") from error
 
 
-def _describe(progress: "Progress", speed: float | None) -> str:
+def _describe(progress: Progress, speed: float | None) -> str:
     parts = [f"{progress.done:,}/{progress.total:,} {progress.unit}"]
     if speed:
         parts.append(f"{speed:,.0f} {progress.unit}/s" if speed >= 1 else f"{1 / speed:,.0f} s each")

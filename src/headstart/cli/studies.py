@@ -1,23 +1,22 @@
-"""The commands `study` and `studies`."""
+"""The commands `study`, `studies` and `report`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+import headstart
 from headstart.cli import options
 from headstart.cli.display import print_result, working
 from headstart.errors import RunError, UsageError
+from headstart.text import aligned
 
 
 def study(
     name: Annotated[str, Argument(metavar="NAME|FILE.toml", help="A bundled study, or a study file.")],
     out: options.Out,
-    seeds: Annotated[str | None, Option(metavar="N", help="How many seeds.", show_default=False)] = None,
-    steps: Annotated[
-        str | None, Option(metavar="N", help="RL steps of each run. Fewer scale all phases down.", show_default=False)
-    ] = None,
+    seeds: Annotated[str | None, Option(metavar="N", help="How many seeds.")] = None,
+    steps: Annotated[str | None, Option(metavar="N", help="RL steps of each run. Fewer scale all phases down.")] = None,
     jobs: Annotated[int | None, Option(metavar="N", help="Runs at a time. By default, one for each core.")] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT, or auto.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the study and list its runs; write nothing.")] = False,
@@ -26,10 +25,8 @@ def study(
     as_json: options.Json = False,
 ) -> None:
     """Compare methods over seeds, and say which helped."""
-    from headstart.api import studies
-
     with working() as progress:
-        result = studies.study(
+        result = headstart.study(
             name,
             out,
             seeds=seeds,
@@ -56,17 +53,23 @@ def list_or_copy(
     as_json: options.Json = False,
 ) -> None:
     """List the bundled studies, or copy one out."""
-    from headstart.api import studies
-
     if copy:
-        path = studies.copy_study(copy, out)
+        path = headstart.copy_study(copy, out)
         print_result(as_json, {"file": str(path)}, f"Wrote {path}")
     elif out:
         raise UsageError("--out goes with --copy NAME.")
     else:
-        bundled = studies.bundled_studies()
-        width = max(map(len, bundled))
-        print_result(as_json, {"studies": bundled}, "\n".join(f"{n:{width}}  {text}" for n, text in bundled.items()))
+        bundled = headstart.bundled_studies()
+        print_result(as_json, {"studies": bundled}, "\n".join(aligned(list(bundled.items()), "<<")))
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"study": study, "studies": list_or_copy}
+def report(
+    folders: Annotated[list[Path], Argument(help="Runs, studies or folders of runs.")],
+    out: Annotated[
+        Path | None, Option(help="Where to write. By default the folder given, or ./headstart-report for several.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say whether each head start helped, from runs that are finished or not."""
+    result = headstart.report(folders, out)
+    print_result(as_json, result.as_dict(), f"{result.text}\n\nReport: {result.page}")

@@ -1,6 +1,5 @@
 """The commands `inspect`, `import` and `export`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ from headstart.cli import options
 from headstart.cli.display import print_result, working
 from headstart.settings.values import parse_assignments
 
-OtherEnv = Annotated[str | None, Option(help="One of a student's tasks, or another task.", show_default=False)]
+OtherEnv = Annotated[str | None, Option(help="One of a student's tasks, or another task.")]
 
 
 def inspect(
@@ -31,9 +30,9 @@ def inspect(
 
 
 def import_sb3(
-    model: Annotated[Path, Argument(help="The zip that Stable-Baselines3's DQN.save wrote.", show_default=False)],
-    env: Annotated[str, Option(help="The Gymnasium id that it was trained on.", show_default=False)],
-    out: Annotated[Path, Option(help="A new or empty folder.", show_default=False)],
+    model: Annotated[Path, Argument(help="The zip that Stable-Baselines3's DQN.save wrote.")],
+    env: Annotated[str, Option(help="The Gymnasium id that it was trained on.")],
+    out: Annotated[Path, Option(help="A new or empty folder.")],
     env_args: options.EnvArg = None,
     as_json: options.Json = False,
 ) -> None:
@@ -50,7 +49,7 @@ def import_sb3(
 
 def export(
     source: options.Source,
-    file: Annotated[Path, Argument(help="The .onnx file to write.", show_default=False)],
+    file: Annotated[Path, Argument(help="The .onnx file to write.")],
     env: OtherEnv = None,
     env_args: options.EnvArg = None,
     as_json: options.Json = False,
@@ -58,15 +57,6 @@ def export(
     """Write an agent as an ONNX model, with its input scaling inside."""
     with working():
         result = headstart.export(source, file, env=env, env_args=parse_assignments("--env-arg", env_args))
-    lines = [
-        *(
-            f"Input {name}: {each['dtype']} [{', '.join(map(str, each['shape']))}]"
-            for name, each in result.inputs.items()
-        ),
-        f"Outputs: {', '.join(result.outputs)}. Actions: {', '.join(result.action_names)}.",
-        f"Saved in {result.file}",
-    ]
-    print_result(as_json, result.as_dict(), "\n".join(lines))
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"inspect": inspect, "import": import_sb3, "export": export}
+    inputs = [f"Input {name}: {x['dtype']} [{', '.join(map(str, x['shape']))}]" for name, x in result.inputs.items()]
+    outputs = f"Outputs: {', '.join(result.outputs)}. Actions: {', '.join(result.action_names)}."
+    print_result(as_json, result.as_dict(), "\n".join([*inputs, outputs, f"Saved in {result.file}"]))

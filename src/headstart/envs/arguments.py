@@ -45,17 +45,7 @@ def stored(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 def restored(arguments: Mapping[str, Any], text: Callable[[str], str] = str) -> dict[str, Any]:
     """New values from their stored form. Each string passes through `text`."""
-
-    def read(value: Any) -> Any:
-        if isinstance(value, list):
-            return [read(each) for each in value]
-        if isinstance(value, dict):
-            if TAG in value:
-                return _READERS[value[TAG]](read(value["value"]))
-            return {key: read(each) for key, each in value.items()}
-        return text(value) if isinstance(value, str) else value
-
-    return {name: read(value) for name, value in arguments.items()}
+    return {name: _read(value, text) for name, value in arguments.items()}
 
 
 def untyped(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -64,6 +54,14 @@ def untyped(arguments: Mapping[str, Any]) -> dict[str, Any]:
         return json.loads(json.dumps({key: str(v) if isinstance(v, Path) else v for key, v in arguments.items()}))
     except TypeError:
         return stored(arguments)
+
+
+def _read(value: Any, text: Callable[[str], str]) -> Any:
+    if isinstance(value, list):
+        return [_read(each, text) for each in value]
+    if isinstance(value, dict):
+        return _READERS[value[TAG]](_read(value["value"], text)) if TAG in value else restored(value, text)
+    return text(value) if isinstance(value, str) else value
 
 
 def _written(value: Any) -> Any:

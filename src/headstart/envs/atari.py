@@ -40,7 +40,7 @@ def is_atari(spec: EnvSpec) -> bool:
 
 
 def emulator_options(spec: EnvSpec, env_args: Mapping[str, Any]) -> dict[str, Any] | None:
-    """What the id and the user ask for. None if that is not the standard pictures, so that `gym.make` must play it."""
+    """The options that the id and the user ask for, or None if only `gym.make` can give that env, as with RAM."""
     for name in env_args.keys() - {*_OPTION_TYPES, *_OTHER_ARGUMENTS, "continuous_action_threshold"}:
         raise unknown("Atari env argument", name, [*_OPTION_TYPES, *_OTHER_ARGUMENTS])
     asked = {"max_episode_steps": spec.max_episode_steps, **spec.kwargs, **env_args}
@@ -74,14 +74,14 @@ def emulator_options(spec: EnvSpec, env_args: Mapping[str, Any]) -> dict[str, An
 
 
 def basic_options(spec: EnvSpec, env_args: Mapping[str, Any]) -> dict[str, Any]:
-    """For a task that has no record of its options: it was trained with these alone."""
+    """The options of a stored task that does not record its own. Such a task was trained with only these."""
     asked = {name: value for name, value in {**spec.kwargs, **env_args}.items() if name in _BASIC_OPTIONS}
     usual = {"repeat_action_probability": 0.0, "full_action_space": False, "max_num_frames_per_episode": 108_000}
     return {"game": spec.kwargs.get("game"), **usual, "noop_max": 30, **asked}
 
 
 def without_wrap(reward: float) -> float:
-    """A reward is the change in the score on the screen, which goes back to 0 when it runs out of digits."""
+    """Undo the large negative reward that the emulator gives when the score on the screen rolls over to 0."""
     if reward > -90_000:
         return reward
     modulus = 10 ** math.ceil(math.log10(-reward))
@@ -95,7 +95,7 @@ def vector_env(options: Mapping[str, Any], **pictures: Any) -> ale_py.AtariVecto
         autoreset_mode="NextStep",  # never reached, as the caller resets after each ending
         stack_num=1,
         maxpool=True,  # some games draw each sprite on every other frame only
-        episodic_life=False,  # it would restart the whole game at each lost life
+        episodic_life=False,  # it would reset the emulator at each lost life
         life_loss_info=False,
         reward_clipping=False,
         use_fire_reset=True,
@@ -105,7 +105,7 @@ def vector_env(options: Mapping[str, Any], **pictures: Any) -> ale_py.AtariVecto
 
 
 class _VectorEmulator:
-    """A vector env of one game. Each has its own thread, so any subset of them can step."""
+    """ale-py's vector env, with one env in it. Each has its own thread, so any subset of a batch can step."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._env = vector_env(options, img_height=SIDE, img_width=SIDE, grayscale=True)
@@ -214,37 +214,37 @@ class AtariEmulator:
 
 
 class AtariGame(gym.Env[np.ndarray, Any]):
-    """One lane as an ordinary Gymnasium env: the very frames that training sees. It presses FIRE after a lost life."""
+    """An emulator as a Gymnasium env, with the frames that training sees. It presses FIRE after a lost life."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        self._lane = AtariEmulator(options)
+        self._atari = AtariEmulator(options)
         self.observation_space = FRAME_SPACE
-        self.action_space = gym.spaces.Discrete(len(self._lane.action_names))
-        self._must_serve = False
+        self.action_space = gym.spaces.Discrete(len(self._atari.action_names))
+        self._must_fire = False
 
     def get_action_meanings(self) -> list[str]:
-        return list(self._lane.action_names)
+        return list(self._atari.action_names)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._must_serve = False
-        return self._lane.reset(None if seed is None else int(seed) % 2**31), self._info()
+        self._must_fire = False
+        return self._atari.reset(None if seed is None else int(seed) % 2**31), self._info()
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self._lane.send(self._lane.action_names.index("FIRE") if self._must_serve else int(action))
-        outcome = self._lane.receive()
-        self._must_serve = outcome.life_lost and "FIRE" in self._lane.action_names
+        self._atari.send(self._atari.action_names.index("FIRE") if self._must_fire else int(action))
+        outcome = self._atari.receive()
+        self._must_fire = outcome.life_lost and "FIRE" in self._atari.action_names
         return outcome.observation, outcome.reward, outcome.terminated, outcome.truncated, self._info()
 
     def close(self) -> None:
-        self._lane.close()
+        self._atari.close()
 
     def _info(self) -> dict[str, Any]:
-        return {"episode_frame_number": self._lane.emulator.frames, "lives": self._lane.emulator.lives}
+        return {"episode_frame_number": self._atari.emulator.frames, "lives": self._atari.emulator.lives}
 
 
 class UnwrappedScore(gym.RewardWrapper[Any, Any]):
-    """For an Atari env that plays as an ordinary one."""
+    """Undoes the score's rollover for an Atari env that comes from `gym.make`."""
 
     def reward(self, reward: Any) -> float:
         return without_wrap(float(reward))

@@ -33,7 +33,7 @@ def all_generators() -> list[Any]:
 
 
 def diverge(generators: list[Any], worker: int) -> None:
-    """In a forked worker, leave the streams that it shares with its siblings. A seeded script stays repeatable."""
+    """Reseed a forked worker's generators, which all workers inherit alike. A seeded script stays repeatable."""
     seed = derive_seed(int(np.random.randint(2**31)), worker)
     for each in generators:
         if isinstance(each, random.Random):

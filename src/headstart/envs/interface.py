@@ -27,17 +27,15 @@ def check_is_env(env: object) -> None:
 
 
 def explain_old_api(name: str, env: gym.Env[Any, Any], action: int) -> None:
-    """After a failure, ask the bare env: wrappers hide the cause behind "not enough values to unpack"."""
-    bare: Any = env.unwrapped
+    """After a failure, raise if the env follows the old Gym API, which wrappers hide behind an unpacking error."""
     try:
-        inspect.signature(bare.reset).bind(seed=0)
-    except TypeError:
-        raise _old_api(name, "reset takes no seed") from None
-    first = bare.reset(seed=0)
-    if not is_reset_result(first):
-        raise _old_api(name, "reset returns no info")
-    if len(bare.step(action)) == 4:
-        raise _old_api(name, "step returns four values")
+        sign = _sign_of_old_api(env.unwrapped, action)
+    except UsageError:
+        raise
+    except Exception:  # some other fault, which the first error describes
+        return
+    if sign:
+        raise UsageError(f"{name} follows the old Gym API: its {sign}. In Gymnasium, {_NEW_API}") from None
 
 
 def is_reset_result(result: Any) -> bool:
@@ -61,7 +59,7 @@ def action_names(name: str, env: gym.Env[Any, Any]) -> tuple[str, ...]:
 
 
 def check_parts_can_be_read(space: gym.Space[Any]) -> None:
-    """A Dict is the usual place for text, and the one where the wrapper that mends it can be spelled out."""
+    """If only some keys of a Dict space can be read, as when one holds text, name the wrapper that drops the rest."""
     if not isinstance(space, spaces.Dict):
         return
     readable = [key for key, part in space.items() if _can_be_read(part)]
@@ -78,7 +76,7 @@ def first_action(env: gym.Env[Any, Any]) -> int:
 
 
 def time_limit(env: gym.Env[Any, Any]) -> int | None:
-    """The shortest, where one TimeLimit is wrapped around another."""
+    """The env's limit on an episode's steps. If it has several TimeLimit wrappers, the shortest limit."""
     layers = [env]
     while isinstance(layers[-1], gym.Wrapper):
         layers.append(layers[-1].env)
@@ -92,8 +90,14 @@ def _can_be_read(space: gym.Space[Any]) -> bool:
         return False
 
 
-def _old_api(name: str, sign: str) -> UsageError:
-    return UsageError(f"{name} follows the old Gym API: its {sign}. In Gymnasium, {_NEW_API}")
+def _sign_of_old_api(bare: Any, action: int) -> str | None:
+    try:
+        inspect.signature(bare.reset).bind(seed=0)
+    except TypeError:
+        return "reset takes no seed"
+    if not is_reset_result(bare.reset(seed=0)):
+        return "reset returns no info"
+    return "step returns four values" if len(bare.step(action)) == 4 else None
 
 
 def _discretising(space: gym.Space[Any]) -> str:

@@ -53,7 +53,7 @@ FAMILY: dict[str, dict[str, Any]] = {
     "Maze8FarGoal": {"drawing": MAZE_8, "goal": (3, 7)},
     "Maze8Walls": {"drawing": MAZE_8_OTHER_WALLS},
     "Maze8Colours": {"drawing": MAZE_8, "colours": "sand"},
-    # The way back: nearly every move that is right here is wrong in Maze8.
+    # Start and goal are swapped, so nearly every move that is right here is wrong in Maze8.
     "Maze8Misleading": {"drawing": MAZE_8, "start": (7, 7), "goal": (0, 0)},
 }
 

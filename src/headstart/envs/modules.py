@@ -65,7 +65,7 @@ def check_arguments(arguments: Mapping[str, Any]) -> None:
 
 
 def as_given(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy for one env to keep or change."""
+    """A checked copy of the arguments, which one env may keep or change."""
     check_arguments(arguments)
     return restored(stored(arguments))
 
@@ -112,7 +112,7 @@ def _check_named(module: str, text: str) -> None:
 
 
 def _record(module: str) -> Path:
-    """It is of the files too, so that a stranger's module cannot pass under the name of one of the user's."""
+    """The file that marks a module as trusted. It depends on the module's paths, so a namesake is not trusted too."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111 (never raises)
     # With no home the path is relative, and a record in the current folder could be a stranger's.
     folder = Path(state if Path(state).is_absolute() else os.devnull)

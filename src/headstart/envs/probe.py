@@ -16,7 +16,6 @@ from pydantic import field_validator
 
 from headstart.envs import interface
 from headstart.envs.generators import seeded_globals
-from headstart.errors import UsageError
 from headstart.storage import Frozen
 
 MOST_STEPS = 1024
@@ -35,7 +34,7 @@ _ENDINGS = ("went on", "terminated", "was truncated")
 
 
 class Trace(NamedTuple):
-    """One play of the probe."""
+    """One rollout of the probe's fixed seeds and actions."""
 
     first_observation: Any
     observations: np.ndarray  # [observed step, sum], before each action
@@ -44,18 +43,18 @@ class Trace(NamedTuple):
     step_seconds: float
 
     def unknown(self) -> Self:
-        """For an env that says that it is not deterministic."""
+        """This trace with NaN for every value, for an env that declares itself nondeterministic."""
         blank = {name: getattr(self, name) * np.nan for name in ("observations", "rewards", "endings")}
         return self._replace(**blank)
 
 
 class Probe(Frozen):
-    """Packed float32 values. What varied from one play to the next is NaN, and is never compared."""
+    """Packed float32 values. A value that varied between rollouts is NaN, and is never compared."""
 
     observations: str
     rewards: str
     endings: str
-    slow: bool  # whether a step takes long enough to repay a worker process
+    slow: bool  # whether a step takes long enough to be worth a worker process
 
     @field_validator("observations", "rewards", "endings")
     @classmethod
@@ -73,7 +72,7 @@ class Probe(Frozen):
         )
 
     def without_noise_of(self, other: "Probe") -> Self:
-        """With NaN also for what varied in the other's plays."""
+        """This probe, with NaN also for the values that varied between the other probe's rollouts."""
         update = {}
         for name, width in (("observations", SUMS), ("rewards", 1), ("endings", 1)):
             ours, theirs = (_unpacked(getattr(each, name)).reshape(-1, width) for each in (self, other))
@@ -101,14 +100,9 @@ class Probe(Frozen):
             for step in np.flatnonzero(abs(paid - was_paid) > tolerance)[:1]
         ]
         ending, was = (each[:end, 0].astype(int) % 3 for each in _common(self.endings, earlier.endings))
-        changes += [
-            (
-                step,
-                "endings",
-                f"at step {step + 1} the episode {_ENDINGS[was[step]]}, and now it {_ENDINGS[ending[step]]}",
-            )
-            for step in np.flatnonzero(ending != was)[:1]
-        ]
+        for step in np.flatnonzero(ending != was)[:1]:
+            before, after = _ENDINGS[was[step]], _ENDINGS[ending[step]]
+            changes.append((step, "endings", f"at step {step + 1} the episode {before}, and now it {after}"))
         _, what, change = min(changes, default=(end, "observations", parting))
         return change and f"its {what} differ: with the same seeds and actions, {change}"
 
@@ -145,7 +139,7 @@ def play(name: str, env: gym.Env[Any, Any]) -> Trace:
             play_episodes()
         except Exception as error:
             if not steps and isinstance(error, TypeError | ValueError):
-                _raise_if_old_api(name, env, first_action)
+                interface.explain_old_api(name, env, first_action)
             if not firsts:
                 raise
     rewards, endings, seconds = np.reshape(steps, (-1, 3)).T
@@ -153,17 +147,8 @@ def play(name: str, env: gym.Env[Any, Any]) -> Trace:
     return Trace(firsts[0], np.reshape(observed, (-1, SUMS)), rewards, endings, step_seconds)
 
 
-def _raise_if_old_api(name: str, env: gym.Env[Any, Any], action: int) -> None:
-    try:
-        interface.explain_old_api(name, env, action)
-    except UsageError:
-        raise
-    except Exception:  # some other fault, which the first error describes
-        return
-
-
 def _episodes(action_count: int) -> Iterator[list[int]]:
-    """Random actions, then each action held, then actions held for a while: those reach rewards that are far away."""
+    """Each episode's actions: random, then one action throughout, then repeated ones, which reach distant rewards."""
     rng = np.random.RandomState(0)  # unlike Generator's, its stream is the same in every NumPy
     yield rng.randint(action_count, size=512).tolist()
     for action in range(min(action_count, 6)):
@@ -186,9 +171,9 @@ def _sums(numbers: np.ndarray) -> np.ndarray:
         return (np.cos(np.arange(len(rows)) ** 1.5)[:, None] * rows).sum(axis=0)
 
 
-def _steady(plays: Sequence[np.ndarray]) -> np.ndarray:
-    """A column that varies anywhere is dropped whole: where the plays agree, it may be by chance."""
-    common = np.stack([each[: min(map(len, plays))] for each in plays])
+def _steady(rollouts: Sequence[np.ndarray]) -> np.ndarray:
+    """The rollouts' common values. A column that differs anywhere is all NaN, as the rest may agree by chance."""
+    common = np.stack([each[: min(map(len, rollouts))] for each in rollouts])
     return np.where((common == common[0]).all(axis=(0, 1)), common[0], np.nan)
 
 

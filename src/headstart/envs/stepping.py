@@ -1,4 +1,4 @@
-"""A lane is one env that can work on a step while the caller starts the other lanes."""
+"""An env whose step is split into `send` and `receive`, so that several envs can step at the same time."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
 
 
 class AsyncEnv(Protocol):
-    """Actions count from 0. A lane never resets itself."""
+    """Actions count from 0. The env never resets itself at the end of an episode."""
 
     def reset(self, seed: int | None) -> Any: ...
     def send(self, action: int) -> None: ...

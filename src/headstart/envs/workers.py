@@ -1,4 +1,4 @@
-"""A lane in a forked process, for envs that are slow enough to repay the messages."""
+"""An env in a forked process, for envs so slow that stepping them in parallel outweighs the cost of the messages."""
 
 import atexit
 import itertools
@@ -25,7 +25,7 @@ SECONDS_TO_CLOSE = 10
 _GUARD = ["/bin/sh", "-c", f"trap '' INT TERM HUP; read line; sleep {SECONDS_TO_FINISH_A_STEP}; kill -KILL 0"]
 
 _numbers = itertools.count()
-_open_lanes: set["WorkerEnv"] = set()
+_open_workers: set["WorkerEnv"] = set()
 
 
 def can_start_workers() -> bool:
@@ -46,7 +46,7 @@ class WorkerEnv:
         self._group = self._process.pid
         os.setpgid(self._group, self._group)
         self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=self._group)
-        _open_lanes.add(self)
+        _open_workers.add(self)
         atexit.register(self.close)  # or the interpreter would wait for the worker
         self._ask("open", None)
 
@@ -75,7 +75,7 @@ class WorkerEnv:
 
     def close(self) -> None:
         atexit.unregister(self.close)
-        _open_lanes.discard(self)
+        _open_workers.discard(self)
         try:
             waited = time.monotonic() - self._asked_at if self._asked_at else None
             answers = waited is None or self._pipe.poll(max(SECONDS_TO_FINISH_A_STEP - waited, 0))
@@ -94,8 +94,8 @@ class WorkerEnv:
         with suppress(ConnectionError):  # `receive` says why the worker has gone
             self._pipe.send((command, argument))
 
-    def _let_go(self) -> None:
-        """In a forked child, which must not keep the worker or its guard from seeing the run's process end."""
+    def _close_inherited_pipes(self) -> None:
+        """Close a forked child's copies of the pipes, or the worker and its guard would not notice the run's death."""
         assert self._guard.stdin
         atexit.unregister(self.close)
         self._pipe.close()
@@ -103,8 +103,8 @@ class WorkerEnv:
 
 
 def _after_fork() -> None:
-    while _open_lanes:
-        _open_lanes.pop()._let_go()
+    while _open_workers:
+        _open_workers.pop()._close_inherited_pipes()
 
 
 if sys.platform != "win32":
@@ -118,8 +118,8 @@ def _serve(
     generators: list[Any],
     number: int,
 ) -> None:
-    parents_end.close()  # so that the parent's death ends our reading
-    # A scheduler signals every process of a job, and the run must save itself first. The env's children can be stopped.
+    parents_end.close()  # so that `recv` fails, and the worker exits, if the parent dies
+    # A scheduler signals every process of a job. The worker carries on until the run has saved; its children need not.
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: None)
     os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
@@ -129,11 +129,11 @@ def _serve(
     diverge(generators, number)
     try:
         pipe.recv()  # by now the group and its guard are there for whatever the env starts
-        with closing(make_async_env()) as lane:
+        with closing(make_async_env()) as env:
             for command, argument in iter(pipe.recv, ("close", None)):
                 if command == "step":
-                    lane.send(argument)
-                pipe.send((lane.receive() if command == "step" else lane.reset(argument), None))
+                    env.send(argument)
+                pipe.send((env.receive() if command == "step" else env.reset(argument), None))
     except Exception:
         with suppress(OSError):
             pipe.send((None, traceback.format_exc()))

@@ -1,4 +1,4 @@
-"""The CPU's counterpart of a CUDA graph: note the kernels of one call, then call only those.
+"""The CPU's counterpart of a CUDA graph: record the kernels of one call, and from then on run only those.
 
 A replay skips the Python of modules and losses, and all of autograd. It needs no compiler. It is only an accelerator:
 where recording fails, or a replay differs from the call, the function itself is called.
@@ -26,19 +26,19 @@ class CpuGraph:
         self._uses_onednn = False
 
     def call(self, function: Callable[..., Any], inputs: list[Tensor]) -> Any:
-        """A call while there is no `replay`. It takes effect once, and by the function itself."""
-        from headstart.learning.cpu_recorder import Recorder  # which another release of torch may not import
+        """Call the function while there is no `replay`. A trial replay is undone, so the effects happen only once."""
+        from headstart.learning.cpu_recorder import Recorder  # this import may fail in another release of torch
 
         self._calls += 1
         if self._calls > CHECKED_CALL and not self._uses_onednn:
             return function(*inputs)
         replayed = self._try_replay()
         # Every call goes through a recorder, so that a resumed run has the same kernels throughout.
-        recorder = Recorder(noting=self._calls in (RECORDED_CALL, CHECKED_CALL))
+        recorder = Recorder(recording=self._calls in (RECORDED_CALL, CHECKED_CALL))
         output = recorder.call(function, inputs)
         self._uses_onednn |= recorder.used_onednn
         unchecked, self._unchecked = self._unchecked, None
-        if recorder.noting and (output is None or isinstance(output, Tensor)):
+        if recorder.recording and (output is None or isinstance(output, Tensor)):
             with suppress(Exception):
                 if self._calls == RECORDED_CALL:
                     self._unchecked, self._state = recorder.program(output), recorder.state()
@@ -47,7 +47,7 @@ class CpuGraph:
         return output
 
     def _try_replay(self) -> list[Tensor] | None:
-        """The bytes that the recording gives and writes, if it runs. What it wrote is put back."""
+        """Run the unchecked recording, and return its output and state as bytes. The state is then restored."""
         if self._unchecked is None:
             return None
         before = [each.clone() for each in self._state]
@@ -57,7 +57,7 @@ class CpuGraph:
             return None
         finally:
             for each, content in zip(self._state, before, strict=True):
-                if not torch.equal(each, content):  # what is only read may be read-only
+                if not torch.equal(each, content):  # memory that the call only reads may be read-only
                     each.numpy()[:] = content.numpy()
 
 
@@ -78,7 +78,7 @@ def cpu_graphs_work() -> bool:
 
 
 def _small_updates(call: Callable[[Callable[..., Tensor], list[Tensor]], Tensor]) -> Tensor:
-    """Each kind of kernel that a recorder treats apart: large products, views, gradients and writes in place."""
+    """Updates that use each of the recorder's special cases: large products, views, gradients and in-place writes."""
     random = torch.Generator().manual_seed(0)
     rows, weight = torch.randn(2, 128, 128, generator=random, dtype=torch.float32, device="cpu").unbind()
     weight, bias = weight.clone().requires_grad_(), rows[0].clone()

@@ -1,4 +1,4 @@
-"""Notes the kernels of one call, for a CPU graph. It rests on private parts of torch, so its caller checks it."""
+"""Records the kernels of one call, for a CPU graph. It uses private APIs of torch, so its caller checks the result."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -14,7 +14,6 @@ aten = torch.ops.aten
 LARGE_PRODUCT = 2_000_000
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
-
 SMALL_BYTES = 1 << 20
 # These hand a tensor's values to Python without calling a kernel.
 _READS = ("tolist", "numpy", "__array__", "__dlpack__")
@@ -27,26 +26,26 @@ class _Line(NamedTuple):
 
 
 class Recorder(TorchDispatchMode):
-    """Tensors that it did not see made, such as weights, are kept by reference."""
+    """Tensors that were made outside the call, such as weights, are kept by reference."""
 
-    def __init__(self, noting: bool) -> None:
+    def __init__(self, recording: bool) -> None:
         super().__init__()
-        self.noting = noting  # ends at the first thing that a replay could not repeat
+        self.recording = recording  # turned off by the first thing that a replay could not repeat
         self.used_onednn = False
         self._outside: dict[int, torch.UntypedStorage] = {}  # the memory that the call did not allocate, by address
         self._written: set[int] = set()
         self._lines: list[_Line] = []
         self._constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
-        self._bases: dict[str, tuple[str, tuple[Any, ...]]] = {}  # of each tensor made: whose view it is, and its shape
+        self._bases: dict[str, tuple[str, tuple[Any, ...]]] = {}  # each tensor's base tensor, and that base's geometry
         self._seen: list[Any] = []  # kept alive, so that no id is used twice
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # the marking would import it, which takes a second
+        return False  # True would import torch._dynamo, which takes a second
 
     def call(self, function: Callable[..., Any], inputs: list[Tensor]) -> Any:
-        with self, _NoticingReads(self):
+        with self, _StopOnReads(self):
             return function(*inputs)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -57,11 +56,11 @@ class Recorder(TorchDispatchMode):
             weight = self.__torch_dispatch__(aten.t.default, types, (right,))
             func, args = torch.ops.mkldnn._linear_pointwise.default, (left, weight, *(bias or [None]), "none", [], "")
         outputs = func(*args, **kwargs)
-        if self.noting:
+        if self.recording:
             try:
-                self._note(func, args, kwargs, outputs)
-            except Exception:  # the call goes on whatever becomes of the notes, or an update would be left half made
-                self.noting = False
+                self._record(func, args, kwargs, outputs)
+            except Exception:  # the call must go on even if recording fails, or an update would be left half done
+                self.recording = False
         return outputs
 
     def state(self) -> list[Tensor]:
@@ -84,30 +83,30 @@ class Recorder(TorchDispatchMode):
             needed.update(operands)
         scope = dict(self._constants)
         exec("\n    ".join(["def replay():", *reversed(body)]), scope)
-        return torch.inference_mode()(scope["replay"])
+        return torch.inference_mode()(scope.pop("replay"))  # or the function and its globals would hold each other
 
-    def _note(self, func: Any, args: Any, kwargs: Any, outputs: Any) -> None:
+    def _record(self, func: Any, args: Any, kwargs: Any, outputs: Any) -> None:
         results = list(_leaves(outputs))
         writes = func._schema.is_mutable and torch.Tag.inplace_view not in func.tags
         if not _can_be_repeated(func, args, results):
-            self.noting = False
+            self.recording = False
         elif not writes and args and all(_is_view(result, args[0]) for result in results):
             for view in results:
-                self._note_view(view, self._name(args[0]))
+                self._record_view(view, self._name(args[0]))
         else:
-            self._note_kernel(func, args, kwargs, () if writes else outputs)
+            self._record_kernel(func, args, kwargs, () if writes else outputs)
         if writes:
             self._written.update(each.untyped_storage().data_ptr() for each in _tensors(args, kwargs))
 
-    def _note_kernel(self, func: Any, args: Any, kwargs: Any, outputs: Any) -> None:
+    def _record_kernel(self, func: Any, args: Any, kwargs: Any, outputs: Any) -> None:
         operands = [self._name(each) for each in _tensors(args, kwargs)]
         listed = [*map(self._name, args), *(f"{key}={self._name(each)}" for key, each in kwargs.items())]
         call = f"{self._name(func._op)}({', '.join(listed)})"
-        results = [self._note_result(each) for each in _leaves(outputs)]
+        results = [self._record_result(each) for each in _leaves(outputs)]
         is_list_of_one = len(results) == 1 and isinstance(outputs, list)
         self._lines.append(_Line(results, f"{call}[0]" if is_list_of_one else call, operands))
 
-    def _note_view(self, view: Tensor, of: str) -> None:
+    def _record_view(self, view: Tensor, of: str) -> None:
         """A chain of views becomes one call, or none. A view of a constant is a constant."""
         if of in self._constants:
             return
@@ -119,7 +118,7 @@ class Recorder(TorchDispatchMode):
         self._bases[name] = self._bases[of]
         self._lines.append(_Line([name], f"{base}.as_strided{_geometry(view)}", [base]))
 
-    def _note_result(self, result: Tensor | None) -> str:
+    def _record_result(self, result: Tensor | None) -> str:
         if result is None:
             return "_"
         name = self._bind(result)
@@ -141,18 +140,18 @@ class Recorder(TorchDispatchMode):
         return name
 
 
-class _NoticingReads(TorchFunctionMode):
+class _StopOnReads(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", None) in _READS:
-            self._recorder.noting = False
+            self._recorder.recording = False
         return func(*args, **kwargs or {})
 
 
 def _can_be_repeated(func: Any, args: Any, results: list[Any]) -> bool:
-    """Not if it gives Python a value, draws at random, or gives a shape that depends on values, as a mask does."""
+    """False if the kernel returns a Python value, is random, or has a data-dependent shape, as masking does."""
     if torch.Tag.nondeterministic_seeded in func.tags:
         return False
     if func is aten.index.Tensor:

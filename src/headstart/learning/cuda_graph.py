@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-CALLS_BEFORE_CAPTURE = 2  # they fill caches, and spare a shape that hardly recurs
+CALLS_BEFORE_CAPTURE = 2  # these calls fill caches, and a shape that hardly recurs is never captured
 
 _captured: list[tuple["CudaGraph", torch.cuda.CUDAGraph]] = []
 _users: list[object] = []
@@ -26,7 +26,7 @@ class CudaGraph:
         self._calls = 0
 
     def call(self, function: Callable[..., Any], inputs: list[Tensor]) -> Any:
-        """A call while there is no `replay` yet."""
+        """Call the function while there is no `replay` yet, and capture it once it has warmed up."""
         self._calls += 1
         if self._calls <= CALLS_BEFORE_CAPTURE:
             return function(*inputs)
@@ -40,7 +40,7 @@ class CudaGraph:
 
 @contextmanager
 def kept_together() -> Iterator[None]:
-    """All graphs live until the outermost of these ends. One that is called after that is captured again."""
+    """Keep all graphs until the outermost such block ends. A graph that is called later is captured again."""
     _users.append(user := object())
     try:
         yield
@@ -63,13 +63,13 @@ def _release_all() -> None:
 
 @cache
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for each card. torch deals out 32 in turn, so a new one for each capture would soon be someone else's."""
+    """One stream for each GPU. torch reuses a pool of 32, so a new one for each capture would soon be shared."""
     return torch.cuda.Stream(device)
 
 
 @contextmanager
 def _no_collection() -> Iterator[None]:
-    """The garbage may hold a graph of the user's own."""
+    """Pause garbage collection, which could destroy one of the user's graphs and so abort the capture."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -10,88 +10,87 @@ import numpy as np
 from headstart.reports import caveats
 from headstart.reports import results as rows
 from headstart.reports.runs import Collection, RunRecord
-from headstart.reports.targets import Arm, Price, Seed, Target
+from headstart.reports.targets import Arm, Seed, Target, UpfrontCost
 from headstart.statistics.curves import Yardstick, mean_height, steps_to_hold
 from headstart.statistics.intervals import Estimate, mean_difference, median
-from headstart.statistics.speedup import Side, bound, charged_steps, speedup
-from headstart.statistics.verdicts import Contest, Finding, judge
+from headstart.statistics.speedup import LearningTimes, bound, charged_steps, speedup
+from headstart.statistics.verdicts import Finding, TaskCurves, find_verdicts
 
 
 def analyse(collection: Collection, targets: Sequence[Target]) -> rows.Results:
-    contests = [contest_of(target) for target in targets]
-    by_task, overall = judge(contests)
-    results = list(map(_target_result, targets, contests, by_task))
+    tasks = [curves_of(target) for target in targets]
+    by_task, overall = find_verdicts(tasks)
+    results = list(map(_target_result, targets, tasks, by_task))
+    manifests = [study.manifest for study in collection.studies]
     return rows.Results(
         title=collection.title,
-        studies=[
-            rows.StudyRow(m.name, m.preset, m.sources, m.practice) for m in (s.manifest for s in collection.studies)
-        ],
+        studies=[rows.StudyRow(each.name, each.preset, each.sources, each.practice) for each in manifests],
         targets=results,
-        overall=[_overall(label, finding, targets, contests) for label, finding in overall.items()],
+        overall=[_overall(label, finding, targets, tasks) for label, finding in overall.items()],
         chain=list(_chain(collection.runs, results)),
         runs=[_run_row(run) for run in collection.by_folder.values()],
         skipped=collection.skipped,
     )
 
 
-def contest_of(target: Target) -> Contest:
+def curves_of(target: Target) -> TaskCurves:
     methods = [arm for arm in target.arms if arm.measured and arm is not target.baseline]
-    return Contest(
+    return TaskCurves(
         baseline=target.baseline.curves if target.baseline else [],
         methods={arm.label: arm.curves for arm in methods},
         no_skill_score=target.no_skill_score,
         threshold=target.threshold,
-        barred={arm.label for arm in methods if any(caveats.doubts(target, arm))},
+        excluded={arm.label for arm in methods if any(caveats.doubts(target, arm))},
     )
 
 
 def skill(target: Target, scores: np.ndarray) -> np.ndarray:
-    """The score above random play. One way of failing is no worse than another, so all of them are 0."""
+    """The score above random play. Every score that shows no skill counts as 0, however low it is."""
     return np.where(scores > target.no_skill_score, scores - target.random_score, 0.0)
 
 
-def _target_result(target: Target, contest: Contest, findings: dict[str, Finding]) -> rows.TargetResult:
+def _target_result(target: Target, task: TaskCurves, findings: dict[str, Finding]) -> rows.TargetResult:
     return rows.TargetResult(
         name=target.name,
         scores_from="evaluations" if target.evaluated else "training games",
-        random_score=target.random_score if contest.baseline or contest.methods else None,
-        yardstick=contest.yardstick([]) if contest.baseline else None,
+        random_score=target.random_score if task.baseline or task.methods else None,
+        yardstick=task.yardstick([]) if task.baseline else None,
         notes=list(caveats.target_notes(target)),
-        methods=[_method_result(target, arm, contest, findings.get(arm.label)) for arm in target.arms],
+        methods=[_method_result(target, arm, task, findings.get(arm.label)) for arm in target.arms],
     )
 
 
-def _method_result(target: Target, arm: Arm, contest: Contest, finding: Finding | None) -> rows.MethodResult:
-    stick = contest.yardstick(arm.curves) if arm.measured else None
-    seeds = [_measure(target, seed, stick) for seed in arm.measured if stick]
+def _method_result(target: Target, arm: Arm, task: TaskCurves, finding: Finding | None) -> rows.MethodResult:
+    yardstick = task.yardstick(arm.curves) if arm.measured else None
+    seeds = [_measure(target, seed, yardstick) for seed in arm.measured if yardstick]
     test_score, baseline_score = _test_score(arm), (target.baseline and _test_score(target.baseline)) or 0
     return rows.MethodResult(
         label=arm.label,
         method=arm.first.entry.method,
         runs=len(arm.seeds),
         recipe=dict(arm.recipe),
-        yardstick=stick,
+        yardstick=yardstick,
         seeds=seeds,
         start_score=_median(seed.start_score for seed in seeds),
         final_score=_median(seed.final_score for seed in seeds),
         area=_median(seed.area for seed in seeds),
         test_score=test_score,
         test_score_ratio=test_score / baseline_score if test_score is not None and baseline_score > 0 else None,
-        games_cut_short=round(sum(np.sum(curve.cut_share * curve.games) for curve in arm.curves)),
+        games_cut_short=round(sum(np.sum(curve.cut_share * curve.episodes_per_score) for curve in arm.curves)),
         practice_error=_mean(seed.run.summary.practice_error for seed in arm.seeds),
-        price=_mean_price([seed.price for seed in arm.measured]),
-        comparison=None if arm is target.baseline else _comparison(target, arm, seeds, stick, finding),
+        price=_mean_upfront_cost([seed.upfront for seed in arm.measured]),
+        comparison=None if arm is target.baseline else _comparison(target, arm, seeds, yardstick, finding),
     )
 
 
-def _measure(target: Target, seed: Seed, stick: Yardstick) -> rows.SeedMeasures:
-    curve, price, horizon = seed.curve, seed.price, stick.horizon_steps
+def _measure(target: Target, seed: Seed, yardstick: Yardstick) -> rows.SeedMeasures:
+    curve, upfront, horizon = seed.curve, seed.upfront, yardstick.horizon_steps
 
     def cost(steps: float) -> rows.Cost:
         episodes, seconds = (float(np.interp(steps, curve.steps, each)) for each in (curve.episodes, curve.seconds))
-        return rows.Cost(steps, episodes, seconds, steps + price.samples, seconds + price.seconds)
+        return rows.Cost(steps, episodes, seconds, steps + upfront.samples, seconds + upfront.seconds)
 
-    held = steps_to_hold(curve, stick)
+    held = steps_to_hold(curve, yardstick)
     return rows.SeedMeasures(
         run=seed.run.name,
         seed=seed.run.entry.seed,
@@ -104,22 +103,22 @@ def _measure(target: Target, seed: Seed, stick: Yardstick) -> rows.SeedMeasures:
 
 
 def _comparison(
-    target: Target, arm: Arm, seeds: list[rows.SeedMeasures], stick: Yardstick | None, finding: Finding | None
+    target: Target, arm: Arm, seeds: list[rows.SeedMeasures], yardstick: Yardstick | None, finding: Finding | None
 ) -> rows.Comparison:
     doubts, notes = list(caveats.doubts(target, arm)), list(caveats.notes(target, arm))
-    if not (stick and target.baseline and target.baseline.measured):
+    if not (yardstick and target.baseline and target.baseline.measured):
         return rows.Comparison("cannot tell", doubts, notes, None)
-    baseline = [_measure(target, seed, stick) for seed in target.baseline.measured]
+    baseline = [_measure(target, seed, yardstick) for seed in target.baseline.measured]
     if not finding:
-        doubts.append(f"Nothing learned in {stick.horizon_steps:,.0f} steps, so there is no threshold. Train longer.")
+        steps = yardstick.horizon_steps
+        doubts.append(f"Nothing learned in {steps:,.0f} steps, so there is no threshold. Train longer.")
     elif not finding.speedup:
         doubts.append("No seed on either side holds the threshold. Train longer, or lower it.")
     elif finding.doubt:
         doubts.append(finding.doubt)
     if finding and finding.ending:
-        notes.append(
-            f"It ends clearly {'higher' if finding.ending > 0 else 'lower'} than the baseline (one-sided 95%)."
-        )
+        ends = "higher" if finding.ending > 0 else "lower"
+        notes.append(f"It ends clearly {ends} than the baseline (one-sided 95%).")
     scores = np.concatenate([curve.scores for curve in (*arm.curves, *target.baseline.curves)])
 
     def gain(name: str, widest: float = float(np.ptp(scores))) -> Estimate:
@@ -129,7 +128,7 @@ def _comparison(
     areas, baseline_areas = (np.array([seed.area for seed in side]) for side in (seeds, baseline))
     speedups = _speedups(finding, seeds, baseline) if finding else {}
     effects = rows.Effects(
-        yardstick=stick,
+        yardstick=yardstick,
         speedups=speedups,
         speedup_bound=bound(finding.method, finding.baseline) if finding and speedups else None,
         speedup_for_good=speedups.get("steps"),
@@ -145,7 +144,7 @@ def _comparison(
 
 
 def _speedups(finding: Finding, ours: list[rows.SeedMeasures], theirs: list[rows.SeedMeasures]) -> dict[str, Estimate]:
-    def paying(side: Side, seeds: list[rows.SeedMeasures], cost: str) -> Side:
+    def in_units(side: LearningTimes, seeds: list[rows.SeedMeasures], cost: str) -> LearningTimes:
         least = 1e-3 if "seconds" in cost else 1  # a run can hold the threshold before its first episode ends
         logs = np.log([max(getattr(seed.charged, cost), least) for seed in seeds])
         return replace(side, log_steps=logs, log_range=100, least_variance=side.least_variance * ("total" not in cost))
@@ -153,13 +152,13 @@ def _speedups(finding: Finding, ours: list[rows.SeedMeasures], theirs: list[rows
     if not finding.speedup:
         return {}
     return {"steps": finding.speedup} | {
-        cost.name: speedup(paying(finding.method, ours, cost.name), paying(finding.baseline, theirs, cost.name))
+        cost.name: speedup(in_units(finding.method, ours, cost.name), in_units(finding.baseline, theirs, cost.name))
         for cost in fields(rows.Cost)[1:]
     }
 
 
-def _overall(label: str, finding: Finding, targets: Sequence[Target], contests: Sequence[Contest]) -> rows.Overall:
-    doubts = [f"No verdict can be given on {targets[i].name}." for i in finding.tasks if label in contests[i].barred]
+def _overall(label: str, finding: Finding, targets: Sequence[Target], tasks: Sequence[TaskCurves]) -> rows.Overall:
+    doubts = [f"No verdict can be given on {targets[i].name}." for i in finding.tasks if label in tasks[i].excluded]
     return rows.Overall(
         label=label,
         targets=[targets[index].name for index in finding.tasks],
@@ -198,13 +197,13 @@ def _median(values: Iterable[float | None]) -> Estimate | None:
     return median(known) if (known := [value for value in values if value is not None]) else None
 
 
-def _mean_price(prices: Sequence[Price]) -> Price:
-    totals = sum((Counter(price.samples_by_purpose) for price in prices), Counter[str]())
-    return Price(
-        samples=_mean(price.samples for price in prices) or 0,
-        seconds=_mean(price.seconds for price in prices) or 0,
-        samples_by_purpose={purpose: total / len(prices) for purpose, total in totals.items()},
-        unknown=tuple(sorted({path for price in prices for path in price.unknown})),
+def _mean_upfront_cost(costs: Sequence[UpfrontCost]) -> UpfrontCost:
+    totals = sum((Counter(cost.samples_by_purpose) for cost in costs), Counter[str]())
+    return UpfrontCost(
+        samples=_mean(cost.samples for cost in costs) or 0,
+        seconds=_mean(cost.seconds for cost in costs) or 0,
+        samples_by_purpose={purpose: total / len(costs) for purpose, total in totals.items()},
+        unknown=tuple(sorted({path for cost in costs for path in cost.unknown})),
     )
 
 

@@ -42,7 +42,7 @@ def notes(target: Target, arm: Arm) -> Iterator[str]:
     for what, uses in (("sources", sources), ("practice", practices)):
         if max(uses.values(), default=0) > 1:
             yield f"Its seeds share the same {what}, so the interval leaves out the luck of that one head start."
-    if unknown := sorted({path for seed in arm.measured for path in seed.price.unknown}):
+    if unknown := sorted({path for seed in arm.measured for path in seed.upfront.unknown}):
         yield f"Its upfront cost leaves out agents of unknown cost, whose runs were not found: {', '.join(unknown)}."
     if baseline := target.baseline:
         if _has_cut_episodes(arm, baseline):

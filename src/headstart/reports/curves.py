@@ -1,4 +1,4 @@
-"""A run's two CSV logs, checked, as curves small enough to keep for hundreds of runs."""
+"""Reading and checking a run's two CSV logs, into curves that are small enough to keep for hundreds of runs."""
 
 import hashlib
 import io
@@ -24,32 +24,34 @@ MOST_FIRST_EPISODES = 20
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LoggedCurve(Curve):
-    episodes: np.ndarray  # of training, so far
-    seconds: np.ndarray  # of RL alone
-    games: np.ndarray  # the episodes that each score is the mean of
+    episodes: np.ndarray  # the training episodes so far, at each point
+    seconds: np.ndarray  # the seconds of RL so far, at each point
+    episodes_per_score: np.ndarray
 
 
-NO_CURVE = LoggedCurve(np.empty(0), np.empty(0), 0, episodes=np.empty(0), seconds=np.empty(0), games=np.empty(0))
+_EMPTY = np.empty(0)
+NO_CURVE = LoggedCurve(_EMPTY, _EMPTY, 0, episodes=_EMPTY, seconds=_EMPTY, episodes_per_score=_EMPTY)
 
 
 @dataclass(frozen=True)
 class History:
     evaluations: LoggedCurve = NO_CURVE
     training: LoggedCurve = NO_CURVE  # training episodes in equal spans of steps, for runs that were never evaluated
-    by_episode: LoggedCurve = NO_CURVE  # the practice paper's curve
+    by_episode: LoggedCurve = NO_CURVE  # a moving mean of the training scores, as the practice paper plots it
     first_episodes_score: float = 0.0
     fingerprint: str | None = None  # equal for copies of one run; None where the score never moved
 
 
 def read_history(folder: Path, config: RunConfig, summary: Summary) -> History:
-    marks, finished, settings = summary.logs or _checkpoint_marks(folder), summary.status == "finished", config.settings
+    checksums = summary.logs or _checkpoint_checksums(folder)
+    finished, settings = summary.status == "finished", config.settings
     columns = ("step", "score", "games", "cut_short", "episodes", "seconds")
-    rows = _read(folder / EVALUATIONS_FILE, columns, marks, finished)
+    rows = _read(folder / EVALUATIONS_FILE, columns, checksums, finished)
     if finished and rows[0].tolist() == [0] and settings.get("stop_score") is not None:
-        rows = np.c_[rows, [settings["eval_every"], *rows[1:, 0]]]  # it met its stop_score untrained, and keeps it
-    at, scores, games, cut, episodes, seconds = rows
-    played = _read(folder / EPISODES_FILE, ("step", "score", "cut_short", "seconds"), marks, finished)
-    if not marks:  # the rows must then speak for themselves
+        rows = np.c_[rows, [settings["eval_every"], *rows[1:, 0]]]  # it met stop_score at step 0; repeat that row
+    at, scores, counts, cut, episodes, seconds = rows
+    training = _read(folder / EPISODES_FILE, ("step", "score", "cut_short", "seconds"), checksums, finished)
+    if not checksums:  # without checksums, check at least that the expected rows are there
         every = settings["eval_every"]
         is_whole = np.sum((at % every == 0) & (at < summary.steps)) == -(-summary.steps // every)
         is_whole &= (np.diff(at) > 0).all() and (summary.steps in at or not finished)
@@ -57,23 +59,23 @@ def read_history(folder: Path, config: RunConfig, summary: Summary) -> History:
             if settings["eval_episodes"] and not is_whole:
                 raise ValueError("rows are missing, repeated or out of order")
         with storage.reading(folder / EPISODES_FILE):
-            if played.shape[1] < summary.episodes:
+            if training.shape[1] < summary.episodes:
                 raise ValueError("rows are missing")
     budget = settings["steps"] if finished else at.max(initial=0)
-    logged = {"episodes": episodes, "seconds": seconds, "games": games}
-    first = played[1, : np.clip(played.shape[1] // TRAINING_BINS, 1, MOST_FIRST_EPISODES)]
-    moved = any(len(each) and np.ptp(each) for each in (scores, played[1]))
+    logged = {"episodes": episodes, "seconds": seconds, "episodes_per_score": counts}
+    first = training[1, : np.clip(training.shape[1] // TRAINING_BINS, 1, MOST_FIRST_EPISODES)]
+    moved = any(len(each) and np.ptp(each) for each in (scores, training[1]))
     return History(
-        evaluations=LoggedCurve(at, scores, budget, settings.get("stop_score"), cut / games.clip(1), **logged),
-        training=_in_spans(played, summary.steps, budget),
-        by_episode=_moving_mean(played, window=1 if config.tasks[0].kind == "maze" else RECENT_EPISODES),
+        evaluations=LoggedCurve(at, scores, budget, settings.get("stop_score"), cut / counts.clip(1), **logged),
+        training=_in_spans(training, summary.steps, budget),
+        by_episode=_moving_mean(training, window=1 if config.tasks[0].kind == "maze" else RECENT_EPISODES),
         first_episodes_score=float(first.mean()) if len(first) else 0.0,
-        fingerprint=hashlib.sha256(scores.tobytes() + played[:2].tobytes()).hexdigest() if moved else None,
+        fingerprint=hashlib.sha256(scores.tobytes() + training[:2].tobytes()).hexdigest() if moved else None,
     )
 
 
-def _checkpoint_marks(folder: Path) -> dict[str, Sequence[int]]:
-    """From the header alone, as the rest of a checkpoint can be large."""
+def _checkpoint_checksums(folder: Path) -> dict[str, Sequence[int]]:
+    """Each log's size and checksum. Only the checkpoint's header is read, as the rest can be large."""
     try:
         with safetensors.safe_open(folder / CHECKPOINT_FOLDER / "state.safetensors", "numpy") as file:
             return json.loads(file.metadata()["headstart"])["state"]["logs"]
@@ -81,12 +83,12 @@ def _checkpoint_marks(folder: Path) -> dict[str, Sequence[int]]:
         return {}
 
 
-def _read(path: Path, names: Sequence[str], marks: Mapping[str, Sequence[int]], finished: bool) -> np.ndarray:
-    """One row for each name. A live or killed run has lines past its checkpoint, the last perhaps half written."""
+def _read(path: Path, names: Sequence[str], checksums: Mapping[str, Sequence[int]], finished: bool) -> np.ndarray:
+    """The named columns of a log, as [name, line]. The last line of a live or killed run may be half written."""
     with storage.reading(path):
-        size, checksum = marks.get(path.name, (None, 0))
+        size, checksum = checksums.get(path.name, (None, 0))
         content = storage.read_bytes(path, MOST_LOG_BYTES) if size or path.exists() else b""
-        content = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read().encode()  # as before a re-save
+        content = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read().encode()  # undoes CRLF and a BOM
         if size and zlib.crc32(content[:size]) != checksum:
             raise ValueError("it is not as the run wrote it")
         header, _, rows = content[: size if finished and size else content.rfind(b"\n") + 1].partition(b"\n")
@@ -99,20 +101,21 @@ def _read(path: Path, names: Sequence[str], marks: Mapping[str, Sequence[int]], 
         return columns
 
 
-def _in_spans(played: np.ndarray, steps: int, budget: float) -> LoggedCurve:
-    edges = np.linspace(0, played[0].max(initial=steps), TRAINING_BINS + 1)
-    ends, first_edge = np.unique(np.searchsorted(np.sort(played[0]), edges, side="right"), return_index=True)
-    return _means(played, ends[:-1], ends[1:], edges[first_edge[1:]].round(), max(budget, edges[-1]))
+def _in_spans(training: np.ndarray, steps: int, budget: float) -> LoggedCurve:
+    edges = np.linspace(0, training[0].max(initial=steps), TRAINING_BINS + 1)
+    ends, first_edge = np.unique(np.searchsorted(np.sort(training[0]), edges, side="right"), return_index=True)
+    return _means(training, ends[:-1], ends[1:], edges[first_edge[1:]].round(), max(budget, edges[-1]))
 
 
-def _moving_mean(played: np.ndarray, window: int) -> LoggedCurve:
-    count = played.shape[1]
+def _moving_mean(training: np.ndarray, window: int) -> LoggedCurve:
+    count = training.shape[1]
     ends = np.linspace(1, count, min(count, MOST_POINTS)).round().astype(int)
-    return _means(played, np.maximum(ends - window, 0), ends, played[0, ends - 1], 0)
+    return _means(training, np.maximum(ends - window, 0), ends, training[0, ends - 1], 0)
 
 
-def _means(played: np.ndarray, starts: np.ndarray, ends: np.ndarray, steps: np.ndarray, budget: float) -> LoggedCurve:
-    """A point for the episodes from each start up to its end."""
-    sums, games = np.c_[[0, 0], played[1:3].cumsum(axis=1)], ends - starts
-    scores, cut = (sums[:, ends] - sums[:, starts]) / games
-    return LoggedCurve(steps, scores, budget, None, cut, episodes=ends, seconds=played[3, ends - 1], games=games)
+def _means(training: np.ndarray, starts: np.ndarray, ends: np.ndarray, steps: np.ndarray, budget: float) -> LoggedCurve:
+    """A curve whose i-th point is the mean of the episodes from starts[i] up to ends[i]."""
+    sums, counts = np.c_[[0, 0], training[1:3].cumsum(axis=1)], ends - starts
+    scores, cut = (sums[:, ends] - sums[:, starts]) / counts
+    seconds = training[3, ends - 1]
+    return LoggedCurve(steps, scores, budget, None, cut, episodes=ends, seconds=seconds, episodes_per_score=counts)

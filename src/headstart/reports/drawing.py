@@ -1,4 +1,4 @@
-"""The look of a figure, and its files. No pyplot, so a caller's backend and style stay as they are."""
+"""Styling a figure and saving it. It avoids pyplot, so that a caller's backend and style stay as they are."""
 
 import io
 import textwrap
@@ -49,7 +49,7 @@ class Picture:
     pdf: bytes
 
 
-def picture(name: str, title: str, caption: str, draw: Callable[[Axes], None], legend: dict[str, str]) -> Picture:
+def picture(name: str, title: str, caption: str, draw: Callable[[Axes], object], legend: dict[str, str]) -> Picture:
     """`legend` gives each label's colour."""
     labels = [textwrap.fill(label, LEGEND_CHARACTERS - 8) for label in legend]
     columns = max(1, min(4, LEGEND_CHARACTERS // (max(map(len, labels), default=0) + 6)))
@@ -73,7 +73,7 @@ def picture(name: str, title: str, caption: str, draw: Callable[[Axes], None], l
 
 
 def band(axes: Axes, lines: Sequence[tuple[np.ndarray, np.ndarray]], colour: str) -> float:
-    """Draw the seeds' median and its interval, and give its last value. A short line holds its end."""
+    """Draw the seeds' median and its interval, and return its last value. A shorter line keeps its last value."""
     at = np.unique(np.concatenate([x for x, _ in lines]))
     if len(at) > BAND_POINTS:
         at = np.linspace(at[0], at[-1], BAND_POINTS)

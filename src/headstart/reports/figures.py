@@ -22,8 +22,8 @@ COSTS: dict[str, tuple[str, Callable[[Seed], np.ndarray]]] = {
     "steps": ("Steps", lambda seed: seed.curve.steps),
     "episodes": ("Training episodes", lambda seed: seed.curve.episodes),
     "seconds": ("Seconds of RL", lambda seed: seed.curve.seconds),
-    "total-samples": ("Samples, with the upfront cost", lambda seed: seed.curve.steps + seed.price.samples),
-    "total-seconds": ("Seconds, with the upfront cost", lambda s: s.curve.seconds + s.price.seconds),
+    "total-samples": ("Samples, with the upfront cost", lambda seed: seed.curve.steps + seed.upfront.samples),
+    "total-seconds": ("Seconds, with the upfront cost", lambda s: s.curve.seconds + s.upfront.seconds),
 }
 
 
@@ -47,13 +47,13 @@ class TargetFigures:
         if not self._arms:
             return []
         steps, *other_costs = map(self._scores, COSTS)
-        return [each for each in (steps, self._reached(), *other_costs, self._practice(), self._games()) if each]
+        return [each for each in (steps, self._reached(), *other_costs, self._by_episode(), self._episodes()) if each]
 
     def _scores(self, cost: str) -> Picture:
         target, (label, along) = self._target, COSTS[cost]
 
         def line(seed: Seed) -> tuple[np.ndarray, np.ndarray]:
-            # Stuck greedy policies score thousands apart in a maze, which would hide when each learned.
+            # In a maze, policies that never find the goal score thousands apart, which would dwarf the learning.
             scores = seed.curve.scores
             return along(seed), skill(target, scores) + target.random_score if target.is_maze else scores
 
@@ -71,25 +71,25 @@ class TargetFigures:
         return self._picture(cost, title, caption if cost == "steps" else "", draw)
 
     def _reached(self) -> Picture | None:
-        stick = self._result.yardstick
-        if not stick or stick.threshold is None:
+        yardstick = self._result.yardstick
+        if not yardstick or yardstick.threshold is None:
             return None
 
         def draw(axes: Axes) -> None:
             for method in self._result.methods:
                 # A shorter comparison has a threshold of its own, which does not belong on these axes.
-                if method.yardstick and method.yardstick.threshold == stick.threshold:
+                if method.yardstick and method.yardstick.threshold == yardstick.threshold:
                     steps = sorted(seed.to_threshold.steps for seed in method.seeds if seed.to_threshold)
                     shares = np.r_[np.arange(len(steps) + 1), len(steps)] / len(method.seeds)
                     colour = self._legend[method.label]
-                    axes.step([0, *steps, stick.horizon_steps], shares, where="post", color=colour, linewidth=1.7)
+                    axes.step([0, *steps, yardstick.horizon_steps], shares, where="post", color=colour, linewidth=1.7)
             axes.set(xlabel="Steps", ylabel="Seeds that hold it", ylim=(-0.04, 1.04))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
 
         caption = "Each rise is one seed. A line that ends below 100% has seeds that never got there."
         return self._picture("reached", "Seeds that hold the threshold", caption, draw)
 
-    def _practice(self) -> Picture | None:
+    def _by_episode(self) -> Picture | None:
         if not any(len(seed.run.history.by_episode) for arm in self._arms for seed in arm.measured):
             return None
         is_maze = self._target.is_maze
@@ -107,19 +107,19 @@ class TargetFigures:
         caption += "" if is_maze else " A dotted line marks each method's final level."
         return self._picture("training-episodes", "Training score by episode", caption, draw)
 
-    def _games(self) -> Picture:
+    def _episodes(self) -> Picture:
         timed = self._target.evaluated and all(arm.recipe.get("eval_steps") for arm in self._arms)
         label = "Episodes in each evaluation" if timed else "Training episodes so far"
 
-        def draw(axes: Axes) -> None:
-            self._bands(axes, lambda s: (s.curve.steps, s.curve.games if timed else s.curve.episodes), "Steps", label)
+        def line(seed: Seed) -> tuple[np.ndarray, np.ndarray]:
+            return seed.curve.steps, seed.curve.episodes_per_score if timed else seed.curve.episodes
 
         caption = "As Moosavi, Samavatian and Delfarah plot it: fewer episodes in the same steps are longer ones."
         caption += "" if timed else " Evaluations here have a fixed count of episodes, so those of training are shown."
-        return self._picture("games", "Episodes played", caption, draw)
+        return self._picture("games", "Episodes played", caption, lambda axes: self._bands(axes, line, "Steps", label))
 
     def _bands(self, axes: Axes, line: Line, x_label: str, y_label: str) -> list[tuple[str, float]]:
-        """Gives each arm's colour and final level."""
+        """Draw each arm's median and interval. Returns each arm's colour and the last value of its median."""
         axes.set(xlabel=x_label, ylabel=y_label)
         axes.update_datalim([(0, 0)], updatey=False)
         levels = []
@@ -129,7 +129,7 @@ class TargetFigures:
                 levels.append((colour, drawing.band(axes, lines, colour)))
         return levels
 
-    def _picture(self, name: str, title: str, caption: str, draw: Callable[[Axes], None]) -> Picture:
+    def _picture(self, name: str, title: str, caption: str, draw: Callable[[Axes], object]) -> Picture:
         return drawing.picture(f"{self._prefix}-{name}", title, caption, draw, self._legend)
 
 

@@ -1,4 +1,4 @@
-"""Writing a report's files, and never over a file that no report wrote. Each of ours carries a signature."""
+"""Writing a report's files. Each holds a signature, so that a file which no report wrote is never replaced."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,7 +21,7 @@ SIGNATURES = {
 
 
 def figure_signature(name: str) -> str:
-    """It holds the figure's name, so that a copy which the user has renamed is theirs."""
+    """It includes the figure's name, so that a copy which the user has renamed is left alone."""
     return f"{GENERATOR}, figure {name}."
 
 

@@ -3,7 +3,6 @@
 import base64
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import jinja2
 
@@ -15,16 +14,12 @@ from headstart.reports.results import Results
 WIDEST_SCALE = 64
 
 
-@dataclass(frozen=True)
 class Scale:
     """The logarithmic axis that every verdict's interval is drawn on, from 1/limit to limit."""
 
-    limit: int
-
-    @classmethod
-    def covering(cls, statements: Sequence[wording.Statement]) -> "Scale":
+    def __init__(self, statements: Sequence[wording.Statement]) -> None:
         ends = [end for each in statements if (s := each.speedup) for end in (s.value, s.low, s.high) if end]
-        return cls(min(2 ** math.ceil(max([1, *(abs(math.log2(end)) for end in ends)])), WIDEST_SCALE))
+        self.limit = min(2 ** math.ceil(max([1, *(abs(math.log2(end)) for end in ends)])), WIDEST_SCALE)
 
     def percent(self, speedup: float) -> float:
         within = min(max(speedup, 1 / self.limit), self.limit)
@@ -34,7 +29,7 @@ class Scale:
 def as_page(
     results: Results, pictures: Sequence[Sequence[Picture]], ratios: Picture | None, colours: Mapping[str, str]
 ) -> str:
-    """`pictures` holds those of each target."""
+    """`pictures` has one list of figures for each target."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("headstart.reports"),
         autoescape=True,
@@ -50,7 +45,7 @@ def as_page(
         generator=GENERATOR,
         results=results,
         verdicts=verdicts,
-        scale=Scale.covering([statement for _, statements in verdicts for statement in statements]),
+        scale=Scale([statement for _, statements in verdicts for statement in statements]),
         practised=any(m.practice_error is not None for target in results.targets for m in target.methods),
         pictures=pictures,
         ratios=ratios,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from headstart.reports.targets import Price
+from headstart.reports.targets import UpfrontCost
 from headstart.statistics.curves import Yardstick
 from headstart.statistics.intervals import Estimate
 from headstart.statistics.speedup import Bound
@@ -35,9 +35,9 @@ class Effects:
     """The method against the baseline."""
 
     yardstick: Yardstick
-    speedups: dict[str, Estimate]  # by kind of cost; none unless some seed holds the threshold. "steps" is the headline
+    speedups: dict[str, Estimate]  # by field of Cost, with "steps" the headline; empty if no seed holds the threshold
     speedup_bound: Bound | None
-    speedup_for_good: Estimate | None  # another name for the headline
+    speedup_for_good: Estimate | None  # the same as speedups["steps"]
     area_gain: Estimate
     area_ratio: float | None
     jumpstart: Estimate | None
@@ -68,9 +68,9 @@ class MethodResult:
     area: Estimate | None
     test_score: float | None  # the mean of the final tests, or of the final scores where there were none
     test_score_ratio: float | None  # over the baseline's, where that is positive
-    games_cut_short: int
+    games_cut_short: int  # the number of episodes that were cut short at a cap
     practice_error: float | None
-    price: Price  # the mean over seeds
+    price: UpfrontCost  # the upfront cost, as a mean over seeds
     comparison: Comparison | None  # None for the baseline
 
 

@@ -24,7 +24,7 @@ class Study:
 class RunRecord:
     folder: Path  # resolved, so that it identifies the run
     name: str  # its path from the folder that was asked for
-    entry: StudyRun  # as its study lists it, or as one would
+    entry: StudyRun  # from study.json, or made up from the config for a run outside a study
     study: Study | None
     config: RunConfig | None = None  # None for a study's run that has not started or cannot be read
     summary: Summary = field(default_factory=Summary)
@@ -90,7 +90,7 @@ def collect(paths: Sequence[Path]) -> Collection:
 
 
 def _run_and_study_folders(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if folder.resolve() in above:  # a link that leads back up
+    if folder.resolve() in above:  # a symbolic link that makes a loop
         return
     try:
         if is_study(folder) or is_run(folder):

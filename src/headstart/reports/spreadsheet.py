@@ -26,8 +26,8 @@ def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
     effects = comparison.effects if comparison else None
     estimates = {
         **{f"speedup_{cost.name}": effects and effects.speedups.get(cost.name) for cost in fields(Cost)},
-        **{name: getattr(effects, name, None) for name in ("speedup_for_good", "area_gain", "jumpstart", "final_gain")},
-        **{name: getattr(method, name) for name in ("start_score", "final_score", "area")},
+        **_attributes(effects, "speedup_for_good", "area_gain", "jumpstart", "final_gain"),
+        **_attributes(method, "start_score", "final_score", "area"),
     }
     return {
         "target": target.name,
@@ -38,17 +38,19 @@ def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
         "seeds_measured": len(method.seeds),
         "seeds_reached": sum(seed.to_threshold is not None for seed in method.seeds),
         **{column: value for name, estimate in estimates.items() for column, value in _columns(name, estimate).items()},
-        **{
-            name: getattr(effects, name, None) for name in ("speedup_bound", "area_ratio", "probability_of_improvement")
-        },
-        **{name: getattr(method.yardstick, name, None) for name in ("threshold", "horizon_steps")},
+        **_attributes(effects, "speedup_bound", "area_ratio", "probability_of_improvement"),
+        **_attributes(method.yardstick, "threshold", "horizon_steps"),
         "random_score": target.random_score,
-        **{name: getattr(method, name) for name in ("test_score", "test_score_ratio", "games_cut_short")},
+        **_attributes(method, "test_score", "test_score_ratio", "games_cut_short"),
         "price_samples": method.price.samples,
         "price_seconds": method.price.seconds,
         "price_is_complete": not method.price.unknown,
         "caveats": " ".join([*(comparison.doubts + comparison.notes if comparison else []), *target.notes]),
     }
+
+
+def _attributes(record: object, *names: str) -> dict[str, Any]:
+    return {name: None if record is None else getattr(record, name) for name in names}
 
 
 def _columns(name: str, estimate: Estimate | None) -> dict[str, float | None]:

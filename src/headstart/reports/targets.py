@@ -1,4 +1,4 @@
-"""Grouping runs: a target is a task, and an arm is the seeds of one way to train on it."""
+"""Grouping runs for a report. A target is one task, and an arm is all the seeds of one configuration on it."""
 
 import json
 from collections import Counter, defaultdict
@@ -22,20 +22,20 @@ LONGEST_DIFFERENCE = 48  # characters, in a label
 
 
 @dataclass(frozen=True)
-class Price:
-    """The upfront cost: all that a run used beside its own RL."""
+class UpfrontCost:
+    """What a run used apart from its own RL, such as its sources and its practice."""
 
     samples: float = 0  # env steps
     seconds: float = 0
     samples_by_purpose: dict[str, float] = field(default_factory=dict)
-    unknown: tuple[str, ...] = ()  # the agents whose cost is missing from it
+    unknown: tuple[str, ...] = ()  # the sources whose cost is not known, and so is not included
 
 
 @dataclass(frozen=True, eq=False)
 class Seed:
     run: RunRecord
     curve: LoggedCurve
-    price: Price
+    upfront: UpfrontCost
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,7 @@ class Arm:
 
     @cached_property
     def measured(self) -> list[Seed]:
-        """The finished runs, since one that has barely begun would cut the others short. Failing that, any."""
+        """The finished runs, since a barely begun one would shorten the horizon. If there are none, all begun runs."""
         begun = [seed for seed in self.distinct if len(seed.curve) > 1]
         return [seed for seed in begun if seed.run.status == "finished"] or begun
 
@@ -97,13 +97,13 @@ class Target:
 
     @cached_property
     def random_score(self) -> float:
-        """Where it was never measured, the first training episodes stand in: they are played almost at random."""
+        """If no run measured it, the first training episodes stand in, since their actions are almost random."""
         first_episodes = [seed.run.history.first_episodes_score for seed in self.arms[0].measured]
         return fmean(self.measured_random_scores or first_episodes or [0.0])
 
     @cached_property
     def no_skill_score(self) -> float:
-        """In a maze, pacing until the time limit costs 1 a step, which beats random play and is no progress."""
+        """In a maze, walking to and fro until the time limit takes no skill, and yet it beats random play."""
         pacing = [-self.task.time_limit] if self.task and self.is_maze and self.task.time_limit else []
         return max([self.random_score, *pacing])
 
@@ -142,7 +142,7 @@ def _task_difference(run: RunRecord, others: list[RunRecord]) -> str | None:
         if difference := task.difference_from(other):
             return difference
         if not (run.study or task.probe or other.probe) and task.identity != other.identity:
-            return "its first observation differs"  # all that a task without a probe tells of its behaviour
+            return "its first observation differs"  # without a probe, nothing else about its behaviour is stored
     return None
 
 
@@ -156,9 +156,8 @@ def _target(name: str, runs: list[RunRecord], folders: list[Path], notes: list[s
         recipe = _recipe(run, sources)
         key = (run.entry.label, None if run.study else json.dumps(recipe, sort_keys=True))
         recipes[key] = recipes.get(key) or recipe
-        by_arm[key].append(
-            Seed(run, run.history.evaluations if evaluated else run.history.training, _price(run, sources))
-        )
+        curve = run.history.evaluations if evaluated else run.history.training
+        by_arm[key].append(Seed(run, curve, _upfront_cost(run, sources)))
     arms = _baseline_first([Arm(seeds[0].run.entry.label, recipes[key], seeds) for key, seeds in by_arm.items()])
     task = configs[0].tasks[0] if configs else None
     return Target(name, task, _labelled_apart(arms), evaluated, runs[0].entry.threshold, notes)
@@ -173,14 +172,14 @@ def _recipe(run: RunRecord, sources: list[SourceRecord]) -> dict[str, Any]:
     return {"sources": " + ".join(kinds), "preset": run.config.preset, **settings}
 
 
-def _price(run: RunRecord, sources: list[SourceRecord]) -> Price:
+def _upfront_cost(run: RunRecord, sources: list[SourceRecord]) -> UpfrontCost:
     if not run.config:
-        return Price()
+        return UpfrontCost()
     costs = list(inherited_costs(run.folder, run.config, sources).values())
     samples = sum((Counter(cost.samples) for cost in costs if cost), Counter(run.summary.samples))
     seconds = charged_seconds(run.summary, "training") + sum(cost.seconds for cost in costs if cost)
     unknown = [source.path for source in sources if None in source.costs.values()] or ["its practice"] * (None in costs)
-    return Price(samples.total(), seconds, dict(+samples), tuple(unknown))
+    return UpfrontCost(samples.total(), seconds, dict(+samples), tuple(unknown))
 
 
 def _baseline_first(arms: list[Arm]) -> list[Arm]:
@@ -194,7 +193,7 @@ def _baseline_first(arms: list[Arm]) -> list[Arm]:
     if not (baseline := min(plain, key=unfitness, default=None)):
         return arms
     others = [arm for arm in arms if arm is not baseline]
-    if baseline.first.entry.chain_position == 0:  # methods that take sources begin with the baseline's own runs
+    if baseline.first.entry.chain_position == 0:  # with no source yet, methods share the baseline's runs
         others = [arm for arm in others if arm.first.folder != baseline.first.folder]
     return [baseline, *others]
 

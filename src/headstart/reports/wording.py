@@ -55,7 +55,7 @@ def times(value: float | None) -> str:
 
 
 def span(estimate: Estimate, show: Callable[[float], str] = number) -> str:
-    """With its real confidence, rounded down."""
+    """An estimate's interval, such as "75%: 1.2 to 3.4". The confidence level is rounded down."""
     if estimate.confidence is None or estimate.low == estimate.high:
         return ""
     low, high = (end is not None and show(end) for end in (estimate.low, estimate.high))
@@ -83,9 +83,9 @@ def sharing(study: StudyRow, practised: bool) -> str:
 def threshold(target: TargetResult) -> str:
     if target.random_score is None:
         return ""
-    text, stick = f"Random play scores {number(target.random_score)}.", target.yardstick
-    if stick and stick.threshold_from:
-        text += f" The threshold is {number(stick.threshold)}, {THRESHOLDS[stick.threshold_from]}."
+    text, yardstick = f"Random play scores {number(target.random_score)}.", target.yardstick
+    if yardstick and yardstick.threshold_from:
+        text += f" The threshold is {number(yardstick.threshold)}, {THRESHOLDS[yardstick.threshold_from]}."
     return text
 
 
@@ -107,18 +107,18 @@ def _statement(method: MethodResult, comparison: Comparison) -> Statement:
     effects, details, counts = comparison.effects, [], ""
     speedup = effects.speedups.get("steps") if effects else None
     if effects and speedup:
-        stick, price = effects.yardstick, method.price
+        yardstick, upfront = effects.yardstick, method.price
         counts = f"{held(effects.seeds)} seeds hold the threshold, against {held(effects.baseline_seeds)}"
         samples, seconds = (times(effects.speedups[cost].value) for cost in ("total_samples", "total_seconds"))
         details = [
             _about(speedup, effects.speedup_bound),
-            f"Within {stick.horizon_steps:,.0f} steps, {held(effects.seeds)} seeds hold {number(stick.threshold)}, "
-            f"and {held(effects.baseline_seeds)} of the baseline's.",
+            f"Within {yardstick.horizon_steps:,.0f} steps, {held(effects.seeds)} seeds hold "
+            f"{number(yardstick.threshold)}, and {held(effects.baseline_seeds)} of the baseline's.",
         ]
         if any(seed.to_threshold for seed in method.seeds):
             details.append(
-                f"With its {'known ' * bool(price.unknown)}upfront cost of {price.samples:,.0f} samples and "
-                f"{number(price.seconds)} s, the speed-up is {samples} in samples and {seconds} in time."
+                f"With its {'known ' * bool(upfront.unknown)}upfront cost of {upfront.samples:,.0f} samples and "
+                f"{number(upfront.seconds)} s, the speed-up is {samples} in samples and {seconds} in time."
             )
     if effects:
         details.append(f"Its mean final score less the baseline's is {with_interval(effects.final_gain, signed)}.")
@@ -132,7 +132,7 @@ def _about(speedup: Estimate, bound: Bound | None) -> str:
 
 
 def _headline(verdict: Verdict, speedup: Estimate | None, otherwise: str) -> str:
-    """An interval that is open at its far end supports only its near end."""
+    """If the interval is open at one end, the headline gives the other end in place of the estimate."""
     if verdict == "cannot tell" or not speedup:
         return ""
     if not speedup.side_of(1):

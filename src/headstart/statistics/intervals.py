@@ -23,9 +23,9 @@ class Estimate:
 
 
 def median_band(values: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """The median along the first axis, the two seeds that enclose it, and the chance that they do.
+    """The median along the first axis, the two order statistics that bound it, and their confidence level.
 
-    That chance is exact for any distribution (the sign test). Under six seeds even their whole range is below 95%.
+    The confidence is exact for any distribution (the sign test). With under six seeds, it is below 95%.
     """
     ordered = np.sort(values, axis=0)
     count = len(ordered)
@@ -48,7 +48,7 @@ def mean_difference(
 ) -> Estimate:
     """The first mean less the second, with Welch's interval, cut to the `widest` difference that is possible.
 
-    `least_variances` are what the coarseness of each measurement adds, however well its seeds agree.
+    `least_variances` are lower limits on the two variances, for measurements too coarse to tell seeds apart.
     """
     samples = [np.asarray(first, float), np.asarray(second, float)]
     value, counts = float(samples[0].mean() - samples[1].mean()), np.array([len(each) for each in samples])

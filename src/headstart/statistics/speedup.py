@@ -13,31 +13,31 @@ from headstart.statistics.intervals import Estimate, mean_difference
 
 Bound = Literal["at least", "at most", "roughly"]
 
-MOST_CENSORED = 0.1  # of one side's seeds; any more leave that end of the interval open
-FAILURE_PENALTY = 2  # budgets, as in the PAR2 score of solver contests
+MOST_CENSORED = 0.1  # if a larger share of a method's seeds is censored, one end of the interval is left open
+FAILURE_PENALTY = 2  # a seed that never learns counts as this many budgets, as in the PAR2 score of SAT solvers
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
-    """The seeds of one method. Each array has one value a seed."""
+class LearningTimes:
+    """The steps that each seed of one method needs to hold the threshold. Each array has one value per seed."""
 
     log_steps: np.ndarray  # censored: no sooner than the first evaluation after step 0, and no later than the horizon
     shortfalls: np.ndarray  # how far below the threshold a censored seed ends, from 0 (at it) to 1 (no skill)
-    least_variance: float  # of log_steps, as a seed crossed at some unknown step between two evaluations
-    log_range: float  # that log_steps can span
+    least_variance: float  # a floor on the variance of log_steps, since evaluations are some steps apart
+    log_range: float  # the widest range that log_steps can have
     missed: float  # the share of seeds that never hold the threshold
     began: float  # the share that hold it from step 0
 
     @classmethod
-    def of(cls, curves: Sequence[Curve], stick: Yardstick) -> Self:
-        assert stick.threshold is not None
-        horizon, height = stick.horizon_steps, stick.threshold - stick.no_skill_score
-        held = [steps_to_hold(curve, stick) for curve in curves]
+    def of(cls, curves: Sequence[Curve], yardstick: Yardstick) -> Self:
+        assert yardstick.threshold is not None
+        horizon, height = yardstick.horizon_steps, yardstick.threshold - yardstick.no_skill_score
+        held = [steps_to_hold(curve, yardstick) for curve in curves]
         charged = [charged_steps(curve, steps, horizon) for curve, steps in zip(curves, held, strict=True)]
         shortfalls, gaps = np.zeros(len(curves)), np.zeros(len(curves))
         for seed, curve in enumerate(curves):
             if held[seed] is None:
-                shortfalls[seed] = (stick.threshold - curve.final_score(horizon)) / height if height > 0 else 1
+                shortfalls[seed] = (yardstick.threshold - curve.final_score(horizon)) / height if height > 0 else 1
             else:
                 gaps[seed] = 1 - curve.steps[curve.steps < charged[seed]].max(initial=0) / charged[seed]
         return cls(
@@ -51,7 +51,7 @@ class Side:
 
     @classmethod
     def over_tasks(cls, sides: Sequence[Self]) -> Self:
-        """Each seed's mean over the tasks. A seed counts once, since along a chain it carries its luck with it."""
+        """Each seed's mean over the tasks. A seed counts once, since its results along a chain are correlated."""
         count = min(len(side.log_steps) for side in sides)
 
         def by_seed(name: str) -> np.ndarray:
@@ -70,7 +70,7 @@ def charged_steps(curve: Curve, held: float | None, horizon: float) -> float:
     return horizon if held is None else min(max(held, float(curve.steps[int(curve.steps[0] == 0)])), horizon)
 
 
-def speedup(method: Side, baseline: Side) -> Estimate:
+def speedup(method: LearningTimes, baseline: LearningTimes) -> Estimate:
     """The ratio of geometric means. Censoring pulls it toward 1, so an end that censoring hides is left open."""
     widest, least = max(method.log_range, baseline.log_range), (baseline.least_variance, method.least_variance)
     logs = mean_difference(baseline.log_steps, method.log_steps, widest, least)
@@ -81,7 +81,7 @@ def speedup(method: Side, baseline: Side) -> Estimate:
     return Estimate(math.exp(logs.value), low, high, logs.confidence if low or high else None)
 
 
-def bound(method: Side, baseline: Side) -> Bound | None:
+def bound(method: LearningTimes, baseline: LearningTimes) -> Bound | None:
     """Which way the speed-up would move if no seed were censored."""
     higher, lower = baseline.missed or method.began, method.missed or baseline.began
     return "roughly" if higher and lower else "at least" if higher else "at most" if lower else None

@@ -10,7 +10,7 @@ from headstart.studies.manifest import Manifest, StudyRun
 from headstart.studies.plan import Plan
 from headstart.training.folder import read_config, read_summary
 
-Evaluate = Callable[[Path, Task, int, int], float]  # an agent's mean score on a task, given games and a seed
+Evaluate = Callable[[Path, Task, int, int], float]  # an agent's mean score on a task, given the episodes and a seed
 
 
 def with_chain_end_scores(plan: Plan, manifest: Manifest, evaluate: Evaluate) -> Manifest:
@@ -19,7 +19,7 @@ def with_chain_end_scores(plan: Plan, manifest: Manifest, evaluate: Evaluate) ->
             return run
         own = plan.out / run.folder
         score, episodes = read_summary(own).score, read_config(own).settings["eval_episodes"]
-        task = plan.jobs[run.folder].request.task  # the study file's, as a stored one may be somebody else's
+        task = plan.jobs[run.folder].request.task  # from the study file, since a stored task may not be trusted
         if task and score is not None and run.chain_end != run.folder:
             try:
                 score = evaluate(plan.out / run.chain_end, task, episodes, run.seed)

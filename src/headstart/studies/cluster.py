@@ -1,4 +1,4 @@
-"""Doing jobs on a Ray cluster whose nodes all see the study's folder."""
+"""Running jobs on a Ray cluster whose nodes all see the study's folder."""
 
 import logging
 import os
@@ -30,7 +30,7 @@ class RayExecutor:
         self._ray: Any = import_extra("ray", "ray")
         self._most_jobs = most_jobs
         self._running: dict[Any, Job] = {}  # by Ray's reference to the result
-        self._news: list[Event] = []
+        self._progress_events: list[Event] = []
         self._polled_at = time.monotonic()
         self._connected_here = not self._ray.is_initialized()
         if self._connected_here:
@@ -44,12 +44,12 @@ class RayExecutor:
             raise
 
     def start(self, job: Job) -> bool:
-        """Ray queues what it has no room for."""
+        """Only --jobs can refuse a job, since Ray queues those that it has no room for."""
         if self._most_jobs and len(self._running) >= self._most_jobs:
             return False
         wanted = self._resources(job)
-        # CUDA reads CUDA_VISIBLE_DEVICES once, so a reused worker would stay on its first card. Ray sees to a fresh
-        # worker only if `remote` itself is told; `options` takes no max_calls.
+        # CUDA reads CUDA_VISIBLE_DEVICES once, so a reused worker would stay on its first GPU. max_calls=1 gives each
+        # job a fresh worker. It must be passed to `remote`, as `options` does not accept it.
         task = self._ray.remote(max_calls=int(self._uses_gpus))(_do_on_node).options(
             name=job.title, num_cpus=wanted["CPU"], num_gpus=wanted["GPU"], memory=wanted["memory"], max_retries=0
         )
@@ -60,9 +60,9 @@ class RayExecutor:
         if time.monotonic() - self._polled_at >= SECONDS_BETWEEN_POLLS:
             self._polled_at = time.monotonic()
             events = map(_progress_at_last_checkpoint, self._running.values())
-            self._news = [event for event in events if event.share_done]
-        if self._news:
-            return self._news.pop()
+            self._progress_events = [event for event in events if event.share_done]
+        if self._progress_events:
+            return self._progress_events.pop()
         ready, _ = self._ray.wait(list(self._running), timeout=seconds)
         if not ready:
             return None
@@ -105,7 +105,7 @@ class RayExecutor:
         return {"CPU": job.threads, "GPU": self._uses_gpus / JOBS_PER_GPU, "memory": job.memory}
 
     def _check_fit(self, jobs: Sequence[Job], nodes: Sequence[dict[str, float]]) -> None:
-        """Ray would wait for ever. A cluster with no working nodes yet is taken to be about to start some."""
+        """Refuse a job that fits no node, as Ray would queue it for ever. An empty cluster may yet scale up."""
         nodes = [node for node in nodes if node.get("CPU")]
         for job in jobs if nodes else ():
             wanted = self._resources(job).items()

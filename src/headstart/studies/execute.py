@@ -20,7 +20,7 @@ logger = logging.getLogger("headstart")
 
 
 def execute(plan: Plan, jobs: Sequence[Job], executor: Executor, on_progress: OnProgress | None) -> Manifest:
-    """Do `jobs`, the plan's unfinished ones, keeping study.json up to date. The caller holds the folder."""
+    """Run `jobs`, the plan's unfinished ones, and keep study.json up to date. The caller must lock the folder."""
     manifest = plan.manifest
     _announce(plan, jobs)
     write_manifest(plan.out, manifest)
@@ -79,7 +79,7 @@ def _announce(plan: Plan, jobs: Sequence[Job]) -> None:
 
 @contextmanager
 def _terminating_like_ctrl_c() -> Iterator[threading.Event]:
-    """Gives a flag for SIGTERM. An exception of our own would not do, since Ray replaces it with KeyboardInterrupt."""
+    """Treat SIGTERM as Ctrl-C. The flag tells them apart, as Ray would turn any exception into KeyboardInterrupt."""
     terminated = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield terminated

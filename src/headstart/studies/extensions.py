@@ -1,4 +1,4 @@
-"""Extending a study so that it can be taken back: until an extension has finished, each run's shorter self is kept."""
+"""Extending a study to more steps. A copy of each run is kept until the extension finishes, so it can be undone."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ def keep_copy(run: Path) -> None:
 
 
 def put_in_place(run: Path, steps: int) -> None:
-    """Swap a run for its version within `steps`. If it has none, it starts anew."""
+    """Swap in the run's longest version of at most `steps`. If there is none, the run will start anew."""
     if (wanted := version_within(run, steps)) == run:
         return
     if is_run(run):
@@ -54,7 +54,7 @@ def drop_shorter_copies(run: Path) -> None:
     for budget, copy in _set_aside(run).items():
         if budget < budget_of(run):
             shutil.rmtree(copy.rename(copy.with_suffix(PARTIAL_SUFFIX)))  # half a copy must not pass for a whole one
-    with suppress(OSError):  # it still holds something
+    with suppress(OSError):  # the folder is not empty
         os.removedirs(_place(run, 0).parent)
 
 

@@ -1,4 +1,4 @@
-"""Doing jobs on this machine, within its cores, memory and GPUs."""
+"""Running jobs on this machine, within its cores, memory and GPUs."""
 
 import logging
 import queue
@@ -20,7 +20,7 @@ class LocalExecutor:
     retries = 0  # a process that died here would most likely die again
 
     def __init__(self, jobs: Sequence[Job], most_jobs: int | None, device: str) -> None:
-        self._cores, self._memory, self._cards = usable_cores(), usable_memory(), card_sizes(device)
+        self._cores, self._memory, self._gpus = usable_cores(), usable_memory(), card_sizes(device)
         self._slots = min(most_jobs or self._cores, self._cores, len(jobs))
         self._events: queue.Queue[Event] = queue.Queue()
         self._workers: list[Worker] = []
@@ -29,7 +29,7 @@ class LocalExecutor:
             logger.info(f"Running {self._cores} jobs at a time, not {most_jobs}: one for each core.")
         for job in jobs:
             choose_device(job.request.settings.get("device", "cpu"))
-        if not self._cards:  # replay that fits a card lives there, and each run checks that for itself
+        if not self._gpus:  # with a GPU the replay may live on it, so each run checks its own memory
             self._check_memory(jobs, self._slots if most_jobs else 1)
 
     def start(self, job: Job) -> bool:
@@ -67,16 +67,16 @@ class LocalExecutor:
                 worker.process.kill()
 
     def _device_with_room(self, job: Job, running: Sequence[Job]) -> str | None:
-        """The card with the fewest jobs, of those that can hold this one too."""
-        if not self._cards:
+        """The GPU with the fewest jobs, among those with enough free memory for this one."""
+        if not self._gpus:
             return "cpu"
-        on = {card: [each for each in running if self._device_of[each.folder] == card] for card in self._cards}
+        on = {gpu: [each for each in running if self._device_of[each.folder] == gpu] for gpu in self._gpus}
         roomy = [
-            card
-            for card, size in self._cards.items()
-            if not on[card] or sum(each.memory for each in (*on[card], job)) <= SHARE_OF_CARD_FOR_REPLAY * size
+            gpu
+            for gpu, size in self._gpus.items()
+            if not on[gpu] or sum(each.memory for each in (*on[gpu], job)) <= SHARE_OF_CARD_FOR_REPLAY * size
         ]
-        return min(roomy, key=lambda card: len(on[card]), default=None)
+        return min(roomy, key=lambda gpu: len(on[gpu]), default=None)
 
     def _check_memory(self, jobs: Sequence[Job], at_once: int) -> None:
         largest = sorted(jobs, key=lambda job: -job.memory)[:at_once]

@@ -20,10 +20,10 @@ class StudyRun(storage.Frozen):
     method: str
     seed: int
     steps: int
-    needs: tuple[str, ...] = ()  # the folders of the runs that it starts from, whose cost is part of its price
+    needs: tuple[str, ...] = ()  # the folders of the runs that it starts from, which make up its upfront cost
     supplied: tuple[str, ...] = ()  # the user's own agents among its sources, relative to the study's folder
     chain_position: int | None = None  # counted from 0, in a chain of tasks
-    # In a chain, on each label's runs: its task's score once the whole chain has been trained, for forgetting.
+    # In a chain, the score on this run's task once the whole chain has been trained. Forgetting is measured by it.
     score_at_chain_end: float | None = None
     chain_end: str | None = None  # the folder of the run whose agent gets that score
     threshold: float | None = None  # the score to hold on its task, if the study sets one
@@ -36,9 +36,9 @@ class Budget(storage.Frozen):
     steps: int | None = None  # as the study file gives them; None leaves them to the preset
     asked: int | None = None  # as --steps gives them
     scaled_down: bool = False
-    extended: int | None = None  # the steps that the targets were later taken on to
+    extended: int | None = None  # the steps that the target runs were later extended to
     reached: int | None = None  # the longest such extension that is known to have finished
-    finished: bool = False  # whether all the runs of some command with this budget have
+    finished: bool = False  # whether some command with this budget has finished all its runs
 
     def as_finished(self) -> Self:
         return self.model_copy(update={"finished": True, "reached": self.extended or self.reached})

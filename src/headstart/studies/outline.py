@@ -5,11 +5,11 @@ from typing import Any
 
 from headstart.machine import gigabytes
 from headstart.studies.plan import Plan
-from headstart.text import printable
+from headstart.text import aligned, printable
 
 
 def outline(plan: Plan) -> list[dict[str, Any]]:
-    """Each run once, after those that it needs."""
+    """The plan's runs as JSON. Each is listed once, after the runs that it needs."""
     runs = {run.folder: run for run in reversed(plan.manifest.runs)}
     labels = plan.labels
     return [
@@ -43,15 +43,9 @@ def describe(name: str, runs: list[dict[str, Any]]) -> str:
         )
         for run in runs
     ]
-    rows = [tuple(printable(cell, one_line=True) for cell in row) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "><<<>>><<", widths, strict=True)).rstrip()
-        for row in rows
-    ]
     to_do = [run for run in runs if not run["finished"]]
     total = f"{printable(name, one_line=True)}: {len(runs)} runs, {len(to_do)} of them still to do"
     if to_do:
         steps, memory = sum(run["steps"] for run in to_do), max(run["memory_bytes"] for run in to_do)
         total += f", with {steps:,} env steps in all and up to {gigabytes(memory)} of memory for a job"
-    return "\n".join([*lines, "", f"{total}."])
+    return "\n".join([*aligned(rows, "><<<>>><<"), "", f"{total}."])

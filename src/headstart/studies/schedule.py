@@ -11,7 +11,7 @@ from headstart.training.folder import read_summary
 from headstart.training.progress import OnProgress, Progress
 
 SECONDS_BETWEEN_REPORTS = 0.2
-MOST_JOBS_TRIED = 32  # past the first that does not fit, when looking for a smaller one
+MOST_JOBS_TRIED = 32  # how far to look down the queue for a job that fits, once one has not
 
 logger = logging.getLogger("headstart")
 
@@ -20,7 +20,7 @@ class Executor(Protocol):
     retries: int  # how often a job whose process was lost starts again, from its checkpoint
 
     def start(self, job: Job) -> bool:
-        """False if there is no room for it now. With nothing running, there always is."""
+        """Start a job, or return False if there is no room for it. An idle executor must always start it."""
 
     def next_event(self, seconds: float) -> Event | None: ...
 
@@ -46,7 +46,7 @@ class Schedule:
         self._losses: Counter[str] = Counter()
         self._steps_done: dict[str, int] = {}
         self._total_steps = sum(job.env_steps for job in jobs)
-        self._said: set[str] = set()
+        self._shown: set[str] = set()
         self._order = _longest_path_first(jobs)
 
     def run(self) -> None:
@@ -72,7 +72,7 @@ class Schedule:
         if event.kind == "progress":
             self._steps_done[job.folder] = int(job.env_steps * min(1.0, event.share_done))
         elif event.kind == "warning":
-            if self._is_news(event.text):
+            if self._is_first_time(event.text):
                 logger.warning(f"{job.title}: {event.text}")
         elif job.folder in self._running:
             self._running.remove(job.folder)
@@ -91,7 +91,7 @@ class Schedule:
             self._waiting.add(job.folder)
             logger.warning(f"{job.title}: {event.text} It will go on from its last checkpoint.")
         else:
-            details = event.traceback if self._is_news(event.traceback) else ""
+            details = event.traceback if self._is_first_time(event.traceback) else ""
             logger.warning(f"{details}{job.title} failed: {event.text}")
             self._fail(job, event.text)
 
@@ -105,10 +105,10 @@ class Schedule:
         self._errors |= errors
         self._on_failure(self._errors)
 
-    def _is_news(self, text: str) -> bool:
-        """Every seed tends to say the same."""
-        is_new = text not in self._said
-        self._said.add(text)
+    def _is_first_time(self, text: str) -> bool:
+        """Seeds tend to give the same warnings and tracebacks, so each text is shown only once."""
+        is_new = text not in self._shown
+        self._shown.add(text)
         return is_new
 
 

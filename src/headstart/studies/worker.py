@@ -1,4 +1,4 @@
-"""A long-lived process that does one job after another. Jobs come on its stdin, and events go out on its stdout."""
+"""A long-lived process that runs one job after another. Jobs come on its stdin, and events go out on its stdout."""
 
 import os
 import pickle
@@ -19,7 +19,7 @@ from headstart.studies.job import Event, Job, do
 
 SECONDS_TO_SAVE = 120
 
-# A new interpreter, not multiprocessing's: that would run the user's script again, or fork torch's threads.
+# This starts a new interpreter, since multiprocessing would either run the user's script again or fork torch's threads.
 _START = (
     "import os, signal; signal.signal(signal.SIGINT, signal.SIG_IGN); "
     "pipes = os.dup(0), os.dup(1); os.dup2(os.open(os.devnull, os.O_RDONLY), 0); os.dup2(2, 1); "
@@ -29,7 +29,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Worker:
-    """The study's handle on such a process."""
+    """The study's handle on one worker process."""
 
     def __init__(self, events: "queue.Queue[Event]") -> None:
         self.job: Job | None = None
@@ -57,7 +57,7 @@ class Worker:
             self.process.stdin.flush()
 
     def dismiss(self) -> None:
-        """It saves its run and exits, just as it does when the study's process dies."""
+        """Close the worker's stdin. It then saves its run and exits, as it does when the study's process dies."""
         assert self.process.stdin
         with suppress(OSError):
             self.process.stdin.close()

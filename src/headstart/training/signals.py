@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, noted so that a run can save itself before it stops. An env that hangs is not waited for."""
+"""Catching Ctrl-C and SIGTERM, so that a run can save itself before it stops. If the env hangs, it stops unsaved."""
 
 import os
 import signal
@@ -72,7 +72,7 @@ class StopRequest:
             self._env_hangs = True
             if sys.platform != "win32":
                 signal.pthread_kill(threading.main_thread().ident or 0, number)
-            # Native code may not notice that, and the env may hang again as it closes. A notebook is left alive.
+            # Native code may ignore that signal, or the env may hang again as it closes. Then exit, unless interactive.
             end = time.monotonic() + 2 * SECONDS_FOR_ENV_TO_LET_GO
             stalls = _env_stalls(SECONDS_FOR_ENV_TO_LET_GO, _IN_PROCESS, lambda: time.monotonic() > end)
             if stalls and not hasattr(sys, "ps1"):
@@ -94,7 +94,7 @@ def _env_stalls(seconds: float, modules: tuple[str, ...], is_over: Callable[[], 
 
 
 def _env_call(frame: FrameType | None, modules: tuple[str, ...]) -> FrameType | None:
-    """The frame in which a lane waits for its env. Looking at the stack costs a step nothing."""
+    """The stack frame that is waiting for an env, if any. Unlike a timer, this adds no cost to each step."""
     while frame and frame.f_globals.get("__name__") not in modules:
         frame = frame.f_back
     return frame

@@ -1,4 +1,4 @@
-"""A model's layers as a column."""
+"""Converting a Stable-Baselines3 model's layers into a Headstart network."""
 
 import math
 from collections.abc import Sequence
@@ -48,7 +48,7 @@ def convert(model: Model, task: Task, space: Space[Any]) -> Network:
 
 
 def _check_shapes(model: Model, layers: list[str], spec: ColumnSpec, input_shapes: Sequence[tuple[int, ...]]) -> None:
-    """Before the network is made: widths alone may ask for far more weights than the file holds."""
+    """Check before the network is made, since the layers' widths may ask for far more weights than the file holds."""
     for name, layer, shape in zip(layers, (*spec.layers, None), input_shapes, strict=True):
         width = layer.width if layer else len(spec.actions)
         inputs = (shape[-1], layer.kernel, layer.kernel) if layer and layer.kind == "conv" else (math.prod(shape),)
@@ -58,7 +58,7 @@ def _check_shapes(model: Model, layers: list[str], spec: ColumnSpec, input_shape
 
 
 def _first_layer(weight: Tensor, bias: Tensor, reading: Reading) -> tuple[Tensor, Tensor]:
-    """It takes up the differences in order and in scale, so that nothing else need know of them."""
+    """Fold the differences in the input's order and scale into the first layer's weight and bias."""
     places = reading.places[:, 0, 0] if weight.ndim == 4 else reading.places.ravel()
     reordered = weight[:, torch.from_numpy(places.argsort())].movedim(1, -1)
     return reordered * reading.factor, bias + reading.offset * weight.flatten(1).sum(1)

@@ -1,4 +1,4 @@
-"""How a model's input differs from a column's: in the order of its numbers, and in their scale."""
+"""How a Stable-Baselines3 model's input differs from a Headstart network's: in its order and its scale."""
 
 import json
 import math
@@ -21,7 +21,7 @@ DEEPEST_STACK = 64
 
 
 class Reading(NamedTuple):
-    """The model's input is `offset + factor * ours.flatten()[places]`, where ours is the column's."""
+    """The model's input is `offset + factor * ours.flatten()[places]`, where `ours` is our network's input."""
 
     frames: FrameFormat
     stack: int
@@ -84,7 +84,7 @@ def _has_pixels(space: Space[Any]) -> bool:
 
 
 def _numbered_frames(frames: FrameFormat, space: Space[Any], stack: int) -> list[np.ndarray]:
-    """Observations, oldest first, in which each number is its own place in the column's input."""
+    """Observations, oldest first, in which each value is its own index in our network's flattened input."""
     places = np.arange(stack * math.prod(frames.shape))
     shape = frames.space["shape"] if frames.space["type"] == "Box" else frames.shape
     if not frames.is_picture:
@@ -100,7 +100,7 @@ def _numbered_frames(frames: FrameFormat, space: Space[Any], stack: int) -> list
 
 
 def _orders(frames: list[np.ndarray], has_pixels: bool) -> Iterator[np.ndarray]:
-    """What the usual wrappers make of those observations."""
+    """Each arrangement that the usual stacking, transposing and flattening wrappers could make of the frames."""
     joined = (np.concatenate(frames, -1), np.concatenate(frames, 0))  # VecFrameStack
     for stacked in (*joined, np.stack(frames, 0), np.stack(frames, -1)):  # FrameStackObservation; Atari's WarpFrame
         if has_pixels and stacked.ndim == 3 and np.argmin(stacked.shape) != 0:

@@ -12,7 +12,7 @@ _DIRECTORY_ENTRY = b"PK\x01\x02"
 
 
 def read_member(archive: ZipFile, name: str, limit: int) -> bytes:
-    """No more is inflated than the member declares. If there is more, its checksum fails."""
+    """Decompress no more than the size that the member declares. If it holds more, its checksum fails."""
     member = archive.getinfo(name)
     if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # zipfile inflates the others without a bound
         raise ValueError(f"{name} is neither stored nor deflated")

@@ -19,8 +19,8 @@ _MOST_OPCODES = 200  # an array takes about 70
 
 
 def check_not_rescaled(model: Model, task: Task, space: Space[Any], places: np.ndarray) -> None:
-    """`places` says which number of a stack of frames each of the model's inputs is."""
-    # What the model last saw. The second is from before VecNormalize or, without that, from the step before.
+    """`places` gives the index of each of the model's inputs in a flattened stack of frames."""
+    # The model's last observation, and the same before VecNormalize. Without that wrapper, it is one step older.
     seen, original = (_array_in(model.fields.get(name), places.size) for name in ("_last_obs", "_last_original_obs"))
     if seen is None or original is None or not np.array_equal(seen, original):  # equal if only rewards were scaled
         _check_no_statistics_beside(model)
@@ -62,7 +62,7 @@ def _lost_its_bounds(model: Model, space: spaces.Box) -> bool:
 
 
 def _was_always_unbounded(model: Model, task: Task) -> bool:
-    """The old Gym's normalising wrapper kept the bounds. Its LunarLander had none, and models of it get saved anew."""
+    """The old Gym's wrapper never removed bounds. Its LunarLander had none, even in models that were saved again."""
     return "'gym.spaces." in str(model.space.get(":type:")) or task.env.startswith("LunarLander-")
 
 

@@ -30,7 +30,7 @@ class _View(NamedTuple):
 
 
 def read_tensors(archive: ZipFile, prefix: str) -> dict[str, Tensor]:
-    """Those whose names have `prefix`, without it. Raises ValueError if the pickle describes anything but tensors."""
+    """The tensors under `prefix`, named without it. Raises ValueError if the pickle describes a non-tensor."""
     (index,) = (name for name in archive.namelist() if name.endswith("/data.pkl"))
     described = _described_by(read_member(archive, index, MOST_INDEX_BYTES))
     views = {name.removeprefix(prefix): view for name, view in described.items() if name.startswith(prefix)}

@@ -1,4 +1,4 @@
-"""What `inspect` finds. Fields that are excluded from the JSON are what the page draws."""
+"""What `inspect` finds. The fields that are excluded from the JSON hold pictures for the page."""
 
 import textwrap
 from pathlib import Path
@@ -14,7 +14,7 @@ class Layer(Frozen):
     name: str
     description: str
     output: tuple[int, ...]
-    parameters: int  # with those of its lateral
+    parameters: int  # including those of its lateral connection
     has_lateral: bool
 
 
@@ -37,7 +37,7 @@ class LayerComparison(Frozen):
 
 
 class Prediction(Frozen):
-    """One transition: pictures, or else numbers."""
+    """The true and the predicted change in one transition, as pictures or as vectors."""
 
     action: str
     frame: str | None = None
@@ -57,7 +57,7 @@ class MazePolicy(Frozen):
     values: list[list[float | None]]
     start: tuple[int, int]
     goal: tuple[int, int]
-    path: list[tuple[int, int]]  # greedy from the start, until the goal or a cell that it has been on
+    path: list[tuple[int, int]]  # the greedy policy's, from the start until the goal or the first repeated cell
     shortest_path: int | None
 
     @property
@@ -77,7 +77,7 @@ class Inspection(Frozen):
     columns: tuple[ColumnSummary, ...]
     against: str | None = None
     samples: int = 0
-    frame: str | None = Field(default=None, exclude=True, repr=False)  # the one that the activation maps are of
+    frame: str | None = Field(default=None, exclude=True, repr=False)  # the input of the activation maps
     layers: tuple[LayerComparison, ...] = ()
     column_shares: dict[str, list[float | None]] | None = None
     practice: Practice | None = None

@@ -40,14 +40,14 @@ def maps_picture(maps: np.ndarray) -> str:
 
 
 def units_picture(units: np.ndarray) -> str:
-    """A vector, folded into a band."""
+    """A dense layer's activations, wrapped into a wide strip of pixels."""
     rows = max(1, math.isqrt(len(units) // 8))
     band = np.pad(_spread(units), (0, -len(units) % rows), constant_values=np.nan)
     return _inline(_coloured(band.reshape(rows, -1), "viridis"))
 
 
 def value_colour(value: float, least: float, most: float) -> str:
-    """From the light part of a scale, on which dark text can be read."""
+    """A value's colour, taken from the light end of the colour map so that dark text can be read on it."""
     return to_hex(colormaps["Blues"](0.05 + 0.5 * (value - least) / (most - least or 1)))
 
 
