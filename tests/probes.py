@@ -2,11 +2,13 @@
 
 import csv
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 
 import headstart
+from headstart.learning.replay import Transitions
 from headstart.training.checkpoint import Checkpoints
 
 QUICK = {"eval_episodes": 0, "threads": 1, "device": "cpu"}
@@ -105,6 +107,15 @@ class Showing(gym.Env):
 gym.register("Corridor-v0", Corridor)
 
 
+def fetch(replay, numbers, n_step=1):
+    transitions = Transitions(replay, numbers, replay.device)
+    returns, discounts, following = transitions.after(n_step)
+    stacks, actions = transitions.observation["frame"], transitions.action
+    return SimpleNamespace(
+        stacks=stacks, actions=actions, returns=returns, discounts=discounts, next_stacks=following["frame"]
+    )
+
+
 def rows(folder, name="episodes.csv"):
     """A log without its seconds, which no two runs share."""
     with (Path(folder) / name).open() as file:
@@ -116,7 +127,7 @@ def weights(source):
 
 
 def saved_state(folder):
-    return Checkpoints(Path(folder) / "checkpoint").load()["parts"]
+    return Checkpoints(Path(folder) / "checkpoint").load()["components"]
 
 
 def assert_twins(first, second):

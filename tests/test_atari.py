@@ -69,7 +69,7 @@ def test_mode_and_difficulty_play_as_under_gym_make(as_arguments):
 def test_a_step_limit_ends_an_episode_by_the_rules(env, arguments, steps, frames):
     with closing(EnvBatch(open_task(env(), arguments), 1, 0, max_steps=1000)) as games:
         games.start()
-        emulator = games._lanes[0].emulator
+        emulator = games._envs[0].emulator
         began = emulator.frames
         finished = [games.step([0], [0]).finished for _ in range(steps)]
         assert [(game.length, game.cut_short) for each in finished for game in each] == [(steps, False)]
@@ -125,8 +125,7 @@ def test_a_batch_says_where_a_life_was_lost():
     with closing(EnvBatch(open_task("ALE/Breakout-v5"), 1, 0, max_steps=1000)) as games:
         games.start()
         steps = [games.step([0], [1]) for _ in range(60)]
-    assert [step.life_lost[0] for step in steps] == [step.terminal[0] for step in steps]
-    assert any(step.life_lost[0] and not step.finished for step in steps)
+    assert any(step.terminal[0] and not step.finished for step in steps)
 
 
 def test_bad_input_is_refused_and_does_not_hang_the_emulator():

@@ -8,7 +8,7 @@ from probes import TINY_MLP, assert_twins, rows, saved_state, weights
 import headstart
 from headstart.learning.calls import DeviceCall
 from headstart.learning.device import Compute
-from headstart.learning.policies import Player, epsilon_greedy
+from headstart.learning.policies import EpsilonGreedy, Teacher
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -40,18 +40,19 @@ def test_the_maze_is_solved(tmp_path):
 
 
 def test_a_graph_does_not_freeze_exploration_or_its_input(pong):
-    network = headstart.load(pong).network.cuda()
-    player, rng = Player(network, Compute(torch.device("cuda"), graphs=True)), np.random.default_rng(0)
+    teacher = Teacher(headstart.load(pong).network, Compute(torch.device("cuda"), graphs=True), 0, 1.0, features=False)
+    policy, rng = EpsilonGreedy(6, teacher, 0.9), np.random.default_rng(0)
     stacks = rng.integers(256, size=(1, 4, 84, 84, 1), dtype=np.uint8)
-    assert {int(epsilon_greedy(player, stacks, 6, 0.9, rng)[0][0]) for _ in range(1000)} == set(range(6))
-    assert not np.array_equal(player(stacks), player(stacks // 2))
+    assert {int(policy.decide({"frame": stacks}, 0, rng)().actions[0]) for _ in range(1000)} == set(range(6))
+    logits = (teacher.decide({"frame": each}, 0, rng)().extras["teacher_logits"] for each in (stacks, stacks // 2))
+    assert not np.array_equal(*logits)
 
 
 def test_an_agent_saved_on_a_gpu_gives_the_same_values_on_a_cpu(pong):
     agent = headstart.load(pong)
     observation, _ = agent.make_env().reset(seed=0)
-    on_gpu = Player(headstart.load(pong).network.cuda(), Compute(torch.device("cuda")))
-    np.testing.assert_allclose(agent.q_values(observation), on_gpu(observation[None, ..., None])[0], atol=1e-3)
+    on_gpu = headstart.load(pong).network.cuda()({"frame": torch.tensor(observation[None, ..., None]).cuda()})
+    np.testing.assert_allclose(agent.q_values(observation), on_gpu[0].detach().cpu(), atol=1e-3)
 
 
 @pytest.mark.parametrize(

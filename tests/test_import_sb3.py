@@ -326,7 +326,7 @@ def test_a_zip_that_would_take_gigabytes_is_refused_before_it_does(tmp_path, mon
 def test_weights_that_do_not_fit_in_memory_are_refused(tmp_path, monkeypatch):
     _, file = saved(tmp_path)
     with_member(file, "policy.pth", b"", declared_size=900_000_000)
-    monkeypatch.setattr("headstart.storage.usable_memory", lambda: 10**9)
+    monkeypatch.setattr("headstart.machine.usable_memory", lambda: 10**9)
     with pytest.raises(UsageError, match=r"needs 2\.7 GB of memory"):
         headstart.import_sb3(file, "CartPole-v1", tmp_path / "out")
 

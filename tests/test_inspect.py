@@ -66,7 +66,7 @@ def test_column_shares_worked_by_hand(laterals):
         if laterals == "adapter":
             new.adapters.head.v.weight[0, 0], new.adapters.head.u.weight[0, 0] = 1, 0.5
     stacks = torch.tensor([[[0.1, 0, 0, 0]], [[0.5, 0, 0, 0]]])
-    assert column_shares(network, stacks) == {"dense1": pytest.approx([0.9, 0.1])}
+    assert column_shares(network, {"frame": stacks}) == {"dense1": pytest.approx([0.9, 0.1])}
 
 
 @pytest.mark.parametrize("env", [MAZE, "CartPole-v1"])

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from probes import TINY_MLP, Corridor, Counter, assert_twins, rows, saved_state
+from probes import TINY_MLP, Corridor, Counter, assert_twins, fetch, rows, saved_state
 
 import headstart
 from headstart.envs import atari
@@ -20,13 +20,13 @@ PROBE = TINY_MLP | {"steps": 2400, "gamma": 0.9, "steps_per_update": 2, "target_
 def stored(env, steps, tmp_path, window=1, **settings):
     """Every transition in the replay after some steps."""
     config, _ = new_config(Request(tmp_path, env, settings=TINY_MLP | {"warmup_steps": 99} | settings))
-    run = Run(tmp_path, config)
+    run = Run(tmp_path, config, [])
     find_method("dqn").recipe(run)
-    loop = run.parts["training"].loop
+    loop = run.components["training"].loop
     games = []
     while loop.steps < steps:
         games += loop.advance(steps)[0]
-    return loop.actors[0].replay.transitions(torch.arange(steps), window), games
+    return fetch(loop.actors[0].replay, torch.arange(steps), window), games
 
 
 def pairs(batch):
@@ -69,7 +69,7 @@ def test_periods_do_not_depend_on_the_number_of_envs(tmp_path, num_envs):
     settings = TINY_MLP | {"num_envs": num_envs, "steps_per_update": 4, "target_sync_steps": 6, "warmup_steps": 0}
     result = headstart.train(Counter, tmp_path, steps=120, **settings)
     assert (result.steps, result.updates) == (120, 30)
-    assert saved_state(tmp_path)["training"]["loop"]["learner"]["syncs"] == 20
+    assert saved_state(tmp_path)["training"]["loop"]["learner"]["terms"]["td"]["syncs"] == 20
 
 
 def test_a_game_of_three_lives_is_one_game_with_its_raw_score(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 import headstart
 from headstart.envs.task import open_task
-from headstart.networks.inputs import INPUT
+from headstart.networks.encoder import INPUT
 from headstart.networks.layers import Affine, initialise
 from headstart.networks.normaliser import Normaliser
 from headstart.networks.spec import column_spec
@@ -44,8 +44,8 @@ def test_tiling_is_exactly_the_plain_convolution(shape, stack):
     stacks = torch.randint(256, (3, stack, *shape), dtype=torch.uint8)
     conv = network.top.layers["conv1"]
     plain = F.conv2d(stacks.permute(0, 1, 4, 2, 3).flatten(1, 2) / 255, conv.weight.permute(0, 3, 1, 2), conv.bias, 4)
-    assert network.top.spec.tile == 4
-    torch.testing.assert_close(conv(network.prepare(stacks)[INPUT]).permute(0, 3, 1, 2), plain)
+    assert network.top.encoder.tile == 4
+    torch.testing.assert_close(conv(network.prepare({"frame": stacks})[INPUT]).permute(0, 3, 1, 2), plain)
 
 
 @pytest.mark.parametrize(("kernel", "stride", "padding"), [(4, 2, 0), (3, 2, 0), (4, 2, 1), (6, 4, 0), (2, 4, 0)])
@@ -63,7 +63,7 @@ def test_the_last_pixel_is_seen(side):
     network = network_for(picture_env(side, side, 3), frame_stack=1)
     stacks = torch.full((2, 1, side, side, 3), 128, dtype=torch.uint8)
     stacks[1, 0, -1, -1] = 255
-    assert not torch.equal(*network(stacks))
+    assert not torch.equal(*network({"frame": stacks}))
 
 
 def test_centring_subtracts_the_mean_image_and_divides_by_what_remains():
@@ -79,7 +79,7 @@ def test_centred_bytes_give_nearly_the_same_values_and_gradients_in_bfloat16(sha
     network = network_for(picture_env(*shape), frame_stack=stack, scaling="centre")
     stacks = torch.randint(100, 256, (8, stack, *shape), dtype=torch.uint8, generator=torch.Generator())
     network.top.statistics[0].fit(stacks[:, 0])
-    exact, rounded = (network(stacks, dtype=dtype) for dtype in (torch.float32, torch.bfloat16))
+    exact, rounded = (network({"frame": stacks}, dtype=dtype) for dtype in (torch.float32, torch.bfloat16))
     torch.testing.assert_close(rounded, exact, atol=2e-3, rtol=0)
     weight = network.top.layers["conv1"].weight
     (exact,), (rounded,) = (torch.autograd.grad(values.sum(), weight) for values in (exact, rounded))
@@ -89,13 +89,15 @@ def test_centred_bytes_give_nearly_the_same_values_and_gradients_in_bfloat16(sha
 def test_bfloat16_gives_nearly_the_same_values_in_float32():
     network = network_for("PongNoFrameskip-v4")
     stacks = torch.randint(256, (2, 4, 84, 84, 1), dtype=torch.uint8)
-    torch.testing.assert_close(network(stacks, dtype=torch.bfloat16), network(stacks), atol=2e-3, rtol=0)
+    torch.testing.assert_close(
+        network({"frame": stacks}, dtype=torch.bfloat16), network({"frame": stacks}), atol=2e-3, rtol=0
+    )
 
 
 def test_a_dueling_head_centres_its_advantages():
     network = network_for(Counter, encoder="dense:1", dueling=True)
     set_weights(network.top.layers["head"], weight=[[0.0]] * 3, bias=[1.0, 3.0, 10.0])
-    assert network(torch.zeros(1, 1, 1)).tolist() == [[9, 11]]
+    assert network({"frame": torch.zeros(1, 1, 1)}).tolist() == [[9, 11]]
 
 
 def hand_made(frozen=(), **changes):
@@ -114,10 +116,10 @@ def test_frozen_laterals_add_pre_activations_and_match_outputs_by_name():
     source = hand_made(**named("UP", "FIRE"))
     network = hand_made([source.top], laterals="frozen", **named("FIRE", "LEFT"))
     # At x = 2 the source's dense2 is 5, so ours is 10, and FIRE gains the source's -5.
-    assert network(tensor([[[2.0]]])).tolist() == [[5, -10]]
+    assert network({"frame": tensor([[[2.0]]])}).tolist() == [[5, -10]]
     # At x = 1 the source's is -1 before its ReLU. That, not 0, is added to our 4.
     set_weights(network.top.layers, dense2_bias=-2.0)
-    assert network(tensor([[[1.0]]])).tolist() == [[3, -3]]
+    assert network({"frame": tensor([[[1.0]]])}).tolist() == [[3, -3]]
 
 
 def test_adapters_are_u_relu_v_alpha_h_over_all_sources():
@@ -126,7 +128,7 @@ def test_adapters_are_u_relu_v_alpha_h_over_all_sources():
     set_weights(adapters["dense2"], alpha=[0.5, 2.0], v_weight=[[3.0, -0.5]], v_bias=1.0, u_weight=10.0, u_bias=0.0)
     set_weights(adapters["head"], alpha=[1.0, 1.0], v_weight=[[-1.0, 0.0]], v_bias=0.0, u_weight=9.0, u_bias=[0.0, 1.0])
     # Both sources' dense1 is 4: 10 relu(3 * 2 - 0.5 * 8 + 1) = 30 joins our 5. The head's ReLU cuts its -5.
-    assert network(tensor([[[2.0]]])).tolist() == [[35, -34]]
+    assert network({"frame": tensor([[[2.0]]])}).tolist() == [[35, -34]]
 
 
 def test_every_layer_after_the_first_has_an_adapter():
@@ -140,9 +142,9 @@ def test_an_agent_keeps_its_own_frame_history(tmp_path):
     for number in (1.0, 2.0):
         agent.q_values([9.0])
         agent.act([number])
-    assert agent.stack_with([3.0]).flatten().tolist() == [1, 2, 3]
+    assert agent.stack_with([3.0])["frame"].flatten().tolist() == [1, 2, 3]
     agent.reset()
-    assert agent.stack_with([7.0]).flatten().tolist() == [7, 7, 7]
+    assert agent.stack_with([7.0])["frame"].flatten().tolist() == [7, 7, 7]
     assert agent.q_values([7.0]).dtype == np.float32
     with pytest.raises(headstart.UsageError, match="no observation of Counter"):
         agent.act([1.0, 2.0])

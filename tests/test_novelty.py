@@ -2,39 +2,37 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from probes import rows
+from probes import fetch, rows
 
 import headstart
 from headstart.envs.observations import frame_format
-from headstart.learning.novelty import Novelty
-from headstart.learning.replay import Replay
+from headstart.learning.replay import Replay, ReplaySpec, Transition
 
 CPU = torch.device("cpu")
 
 
 def replay_through(states, size=100):
     """Each step pays 1, with a discount of a half."""
-    replay = Replay(size, 1, 1, frame_format(spaces.Box(0, 9, (1,))), CPU)
-    replay.novelty = Novelty(12.0, size, CPU)
-    replay.begin_game(0, np.zeros(1, np.float32))
+    replay = Replay(ReplaySpec(size, 1, 1, {"frame": frame_format(spaces.Box(0, 9, (1,)))}, {}), CPU, novelty_bonus=12)
+    replay.begin_episode(0, {"frame": np.zeros(1, np.float32)})
     for state in states:
         one = np.ones(1, int)
-        replay.add(one, one, one / 2, np.full((1, 1), state, np.float32), np.zeros((1, 0)), np.zeros(1, bool))
+        replay.add(Transition(one, one, one / 2, {"frame": np.full((1, 1), state, np.float32)}, np.zeros(1, bool), {}))
     return replay
 
 
 def test_the_bonus_follows_the_counts_of_now_and_not_of_then():
-    returns = replay_through([5, 7, 5, 5, 3, 7]).transitions(torch.arange(6)).returns
+    returns = fetch(replay_through([5, 7, 5, 5, 3, 7]), torch.arange(6)).returns
     assert returns.tolist() == [1 + 4, 1 + 6, 1 + 4, 1 + 4, 1 + 12, 1 + 6]
 
 
 def test_each_step_of_a_window_earns_its_bonus_and_none_beyond_the_newest():
-    returns = replay_through([5, 7, 5]).transitions(torch.arange(3), n_step=3).returns
+    returns = fetch(replay_through([5, 7, 5]), torch.arange(3), n_step=3).returns
     assert returns.tolist() == [7 + 13 / 2 + 7 / 4, 13 + 7 / 2, 7]
 
 
 def test_visits_outlast_the_transitions_that_made_them():
-    assert replay_through([5] * 11 + [7, 5], size=4).transitions(torch.tensor([11, 12])).returns.tolist() == [13, 2]
+    assert fetch(replay_through([5] * 11 + [7, 5], size=4), torch.tensor([11, 12])).returns.tolist() == [13, 2]
 
 
 @pytest.mark.parametrize("bonus", [0, 1000])

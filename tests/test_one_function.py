@@ -64,7 +64,7 @@ def test_an_export_for_another_env_is_the_same_function(tmp_path, source):
 @pytest.mark.parametrize("env", OTHERS)
 def test_a_frozen_column_and_a_teacher_are_their_source(tmp_path, source, env):
     agent = headstart.load(headstart.train(env, tmp_path / "a", method="progressive", sources=source, **BRIEF))
-    (trace,) = agent.network.frozen_traces(torch.from_numpy(agent.stack_with(SEEN))[None])
+    trace, _ = agent.network.activations({"frame": torch.from_numpy(agent.stack_with(SEEN)["frame"])[None]})
     assert_same((trace.before["head"][0] * agent.network.columns[0].value_scale).numpy(), source)
 
     taught = headstart.train(env, tmp_path / "b", method="kickstart", sources=source, **BRIEF)

@@ -42,7 +42,7 @@ def test_later_practice_moves_the_dense_layer_and_never_the_head(tmp_path, untra
     headstart.train(MAZE, tmp_path, method="iterative-practice", **settings)
     assert changed_layers(untrained, tmp_path) == {"conv1", "conv2", "dense1"}
     assert changed_layers(tmp_path / "practised.safetensors", tmp_path) == {"dense1"}
-    target = saved_state(tmp_path)["training"]["loop"]["learner"]["target"]
+    target = saved_state(tmp_path)["training"]["loop"]["learner"]["terms"]["td"]["target"]
     assert np.array_equal(target["layers.dense1.weight"], weights(tmp_path)["columns.0.layers.dense1.weight"])
 
 

@@ -38,10 +38,10 @@ def at_ticks(monkeypatch):
     def arrange(happens, act):
         ticks, tick = iter(range(10**9)), runner.Runner._tick
 
-        def ticking(self, *_):
+        def ticking(self, logs, *_):
             if happens(next(ticks)):
                 act(self)
-            tick(self)
+            tick(self, logs)
 
         monkeypatch.setattr(runner.Runner, "_tick", ticking)
 

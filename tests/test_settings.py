@@ -6,8 +6,9 @@ from probes import TINY_MLP
 
 import headstart
 from headstart import UsageError, machine
+from headstart.methods.registry import load_built_in
 from headstart.settings.presets import resolve, scaled_down
-from headstart.settings.schema import SETTING_NAMES
+from headstart.settings.schema import all_fields
 from headstart.settings.values import parse_assignments
 
 NATURE = {
@@ -147,4 +148,5 @@ def test_a_containers_limits_count(tmp_path, monkeypatch, own, files):
 def test_the_docs_list_every_setting_and_no_other():
     page = (Path(__file__).parents[1] / "docs/settings.md").read_text()
     first_cells = re.findall(r"^\| (`.+?`) \|", page.partition("## Every setting")[2], re.MULTILINE)
-    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(SETTING_NAMES)
+    load_built_in()
+    assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(all_fields())

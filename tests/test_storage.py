@@ -120,7 +120,7 @@ def test_a_huge_file_is_refused_unread(tmp_path, read):
 
 
 def test_arrays_that_do_not_fit_in_memory_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(storage, "usable_memory", lambda: 300_000_000)
+    monkeypatch.setattr("headstart.machine.usable_memory", lambda: 300_000_000)
     with pytest.raises(UsageError, match=r"needs 0.4 GB of memory, and 0.3 GB"):
         storage.read_arrays(huge_arrays(tmp_path / "state", 200_000_000), "checkpoint")
 

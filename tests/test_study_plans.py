@@ -11,7 +11,7 @@ import headstart
 from headstart.api.studies import bundled_studies, copy_study, study
 from headstart.errors import UsageError
 from headstart.settings import presets
-from headstart.studies import drafts, local
+from headstart.studies import local, specs
 from headstart.studies.catalogue import find_study
 from headstart.studies.manifest import write_manifest
 from headstart.studies.plan import make_plan
@@ -172,7 +172,7 @@ def chain_of(count, method):
 
 
 def test_too_long_a_progressive_chain_is_refused_before_any_run_is_built(plan, monkeypatch):
-    monkeypatch.delattr(drafts, "rehearse")
+    monkeypatch.delattr(specs, "estimate_resources")
     with pytest.raises(UsageError, match="100 columns, and the limit is 32"):
         plan(chain_of(100, "progressive"))
 

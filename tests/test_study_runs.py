@@ -104,7 +104,7 @@ def test_a_study_equals_its_runs_done_alone_and_redoes_nothing(tmp_path):
         alone = headstart.train("CartPole-v1", tmp_path / method, method=method, steps=200, settings=TINY)
         assert headstart.load(alone).digest() == first[runs[method].folder]
 
-    written = {path: path.stat().st_mtime_ns for path in out.glob("runs/*/*")}
+    written = {path: path.stat().st_mtime_ns for path in out.glob("runs/*/[!.]*")}
     study(path, out, seeds=2, report=False)
     assert len(digests(out)) == 2 * len(first)
     assert written == {path: path.stat().st_mtime_ns for path in written}

@@ -99,8 +99,10 @@ def test_a_student_tells_apart_two_mazes_that_differ_only_in_their_goal(tmp_path
 
 
 def test_a_teacher_is_asked_once_about_each_step(tmp_path, expert, monkeypatch):
-    asked, ask = [], Teacher.ask
-    monkeypatch.setattr(Teacher, "ask", lambda teacher, stacks: asked.append(len(stacks)) or ask(teacher, stacks))
+    asked, decide = [], Teacher.decide
+    monkeypatch.setattr(
+        Teacher, "decide", lambda own, seen, *more: asked.append(len(seen["frame"])) or decide(own, seen, *more)
+    )
     result = headstart.distill([expert], tmp_path, **BRIEF)
     assert result.updates == 25
     assert sum(asked) == 100 + BRIEF["num_envs"]  # and about the steps that would come next
@@ -133,7 +135,7 @@ def test_frozen_columns_stay_bit_identical_and_are_kept_once(tmp_path, expert, l
     assert all(
         np.array_equal(weights(third)[name], value) for name, value in (weights(second) | weights(expert)).items()
     )
-    target = saved_state(third)["training"]["loop"]["learner"]["target"]
+    target = saved_state(third)["training"]["loop"]["learner"]["terms"]["td"]["target"]
     assert {f"columns.2.{name}" for name in target} == {name for name in weights(third) if name.startswith("columns.2")}
 
 
@@ -187,7 +189,7 @@ def test_the_target_net_starts_equal_and_the_agent_outlives_its_source(tmp_path,
     assert corridor(tmp_path / "run", 1, steps=80, **settings).resumed_from == 50
     top, target = (
         headstart.load(tmp_path / "run").network.top,
-        saved_state(tmp_path / "run")["training"]["loop"]["learner"]["target"],
+        saved_state(tmp_path / "run")["training"]["loop"]["learner"]["terms"]["td"]["target"],
     )
     assert all(np.array_equal(value.detach(), target[name]) for name, value in top.named_parameters())
     assert score(tmp_path / "run", 1) >= 0
@@ -265,9 +267,10 @@ def test_a_teacher_fades_once_it_is_caught_up_with_or_if_it_is_no_use(tmp_path, 
     assert "no better than random" in corridor(tmp_path / "other", names=("D", "C", "B", "A"), **settings).notes[0]
 
 
-def test_the_worked_example_of_a_new_method(command, expert):
-    page = (Path(__file__).parents[1] / "docs/adding-a-method.md").read_text()
-    (command.folder / "shrink.py").write_text(re.search(r"```python\n(.+?)```", page, re.DOTALL)[1])
+@pytest.mark.parametrize("file", ["docs/adding-a-method.md", "tests/fixtures/v1/shrink.py.txt"])
+def test_a_method_in_a_module_as_the_docs_show_it_and_as_the_first_release_did(command, expert, file):
+    text = (Path(__file__).parents[1] / file).read_text()
+    (command.folder / "shrink.py").write_text([text, *re.findall(r"```python\n(.+?)```", text, re.DOTALL)][-1])
     done = command(
         *(
             "train",

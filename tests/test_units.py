@@ -56,7 +56,7 @@ def test_the_scale_follows_a_far_larger_reward_and_keeps_the_values(tmp_path):
     agent = headstart.load(headstart.train(Corridor, tmp_path, scale_rewards=False, **BRIEF))
     before, column, scale = agent.q_values(0), agent.network.top, RewardScale(has_values=True)
     for rewards, expected in (([0, 0], 1), ([0, -0.5, -0.5, 4], 0.5), ([100], 0.5), ([-3000], 30)):
-        scale.see(np.float32(rewards))
+        scale.see({}, np.float32(rewards))
         scale.apply([column])
         assert column.value_scale == expected
         np.testing.assert_allclose(agent.q_values(0), before, rtol=1e-5)

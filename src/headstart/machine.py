@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from headstart.errors import UsageError
+
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
@@ -29,6 +31,13 @@ def usable_memory() -> int:
         "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
     )
     return max(0, min([psutil.virtual_memory().available, *version_2, *version_1, *_room_under_ulimit()]))
+
+
+def check_memory(needed: int, what: str, fix: str = "") -> None:
+    if needed > (free := usable_memory()):
+        raise UsageError(
+            f"{what} needs {gigabytes(needed)} of memory, and {gigabytes(free)} is available. {fix}".strip()
+        )
 
 
 def keep_freed_memory() -> None:

@@ -17,7 +17,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict
 
 from headstart.errors import UsageError
-from headstart.machine import gigabytes, usable_memory
+from headstart.machine import check_memory
 from headstart.migration import from_version_1
 
 FORMAT_VERSION = 2
@@ -134,11 +134,6 @@ def check_size(what: str, size: int, limit: int) -> None:
         raise UsageError(f"Cannot read {what}: it is larger than the limit of {limit / 1e6:,.0f} MB.")
 
 
-def check_memory(what: str, needed: int) -> None:
-    if needed > (free := usable_memory()):
-        raise UsageError(f"Reading {what} needs {gigabytes(needed)} of memory, and {gigabytes(free)} is available.")
-
-
 def read_bytes(path: Path, limit: int = MOST_TEXT_BYTES) -> bytes:
     """The whole of a file, which is refused once it passes `limit`. A pipe or a device gives no size beforehand."""
     content = bytearray()
@@ -221,7 +216,7 @@ def _check_arrays_fit(path: Path, kind: str) -> None:
     size = path.stat().st_size
     if kind == "agent":
         check_size(str(path), size, MOST_AGENT_BYTES)
-    check_memory(str(path), 2 * size)  # the file is mapped, and its arrays are copies
+    check_memory(2 * size, f"Reading {path}")  # the file is mapped, and its arrays are copies
 
 
 def _stamped(kind: str, document: Mapping[str, Any]) -> Document:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from headstart.api.outputs import replacing
+from headstart.envs.batch import EnvBatch
 from headstart.envs.task import EnvLike, Task, find_spec, open_task
 from headstart.errors import UsageError
-from headstart.interchange.video import ENCODINGS, SIGNATURE, FilmedEnvs, filmed_lane
+from headstart.interchange.video import ENCODINGS, SIGNATURE, filmed_env
 from headstart.learning.device import Compute, choose_device
-from headstart.learning.policies import Player
-from headstart.methods.configure import Source, open_source
+from headstart.learning.policies import Greedy
 from headstart.networks.actions import match_actions
 from headstart.networks.agent import Agent
 from headstart.networks.transfer import check_can_see, for_task
@@ -21,7 +21,7 @@ from headstart.settings.schema import validate
 from headstart.storage import PathLike
 from headstart.training import evaluation
 from headstart.training.progress import OnProgress, Progress
-from headstart.training.stalls import handles_stalls
+from headstart.training.sources import AgentLike, open_agent
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,20 @@ class Evaluation:
     env: str
     mean: float
     error: float | None  # the standard error of the mean
-    scores: list[float]  # raw, of whole games
+    scores: list[float]  # raw, of whole episodes
     lengths: list[int]
-    cut_short: int  # how many games were stopped at `max_episode_steps`, or on Atari at its cap or on stalling
+    cut_short: int  # how many episodes were stopped at `max_episode_steps`, or on Atari at its cap or on stalling
     max_episode_steps: int
     epsilon: float
-    video: str | None = None  # the file that shows the first game
+    video: str | None = None  # the file that shows the first episode
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def load(source: Source, env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None) -> Agent:
+def load(source: AgentLike, env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None) -> Agent:
     """The agent of a run folder or an agent file, on the CPU. With `env`, it is set to play that task."""
-    agent = open_source(source)
+    agent = open_agent(source)
     if env is None and not env_args:
         return agent
     if env is None:
@@ -67,7 +67,7 @@ def load(source: Source, env: EnvLike | None = None, env_args: Mapping[str, Any]
 
 
 def evaluate(
-    source: Source,
+    source: AgentLike,
     env: EnvLike | None = None,
     *,
     env_args: Mapping[str, Any] | None = None,
@@ -77,9 +77,9 @@ def evaluate(
     video: PathLike | None = None,
     progress: OnProgress | None = None,
 ) -> Evaluation:
-    """Play whole games: greedily, except on Atari, where epsilon is 0.001 (0.05 for the `paper` preset).
+    """Play whole episodes: greedily, except on Atari, where epsilon is 0.001 (0.05 for the `paper` preset).
 
-    `video` is an .mp4 or .gif file for the first game. The scores are the same with it as without.
+    `video` is an .mp4 or .gif file for the first episode. The scores are the same with it as without.
     """
     given = validate({"eval_episodes": episodes, "seed": seed})
     if not given.eval_episodes:
@@ -88,30 +88,30 @@ def evaluate(
     agent = load(source, env, env_args)
     task, cap = agent.task, agent.origin.max_episode_steps
     task.check_can_make()
-    protocol = evaluation.Protocol(
-        given.eval_episodes, agent.origin.eval_epsilon, 0, handles_stalls(task, agent.origin.preset)
-    )
-    player = Player(agent.network.to(compute.device), compute, agent.task_index)
-    lanes = min(protocol.episodes, evaluation.MOST_LANES)
+    protocol = evaluation.Protocol(given.eval_episodes, agent.origin.eval_epsilon)
+    policy = Greedy(agent.network, compute, agent.task_index)
+    count = min(protocol.episodes, evaluation.MOST_ENVS)
 
     def tick(done: int) -> None:
         if progress:
-            progress(Progress("evaluation", done, protocol.episodes, "games"))
+            progress(Progress("evaluation", done, protocol.episodes, "episodes"))
 
-    games = FilmedEnvs(task, lanes, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow)
+    envs = EnvBatch(
+        task, count, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow, preset=agent.origin.preset
+    )
     file = None if video is None else Path(video).expanduser()
-    with ExitStack() as filming, closing(games), compute.in_use(compute.threads_for(task)):
+    with ExitStack() as filming, closing(envs), compute.in_use(compute.threads_for(task)):
         if file:
             partial = filming.enter_context(replacing(file, list(ENCODINGS), SIGNATURE))
-            games.film_with(filming.enter_context(filmed_lane(task, partial, file.suffix.lower())))
-        played = evaluation.play(games, player, protocol, derive_seed(given.seed, "evaluate"), tick)
+            envs.adopt(filming.enter_context(filmed_env(task, partial, file.suffix.lower())))
+        played = evaluation.play(envs, policy, protocol, derive_seed(given.seed, "evaluate"), tick)
     return Evaluation(
         env=task.name,
         mean=evaluation.mean_score(played),
         error=evaluation.standard_error(played),
-        scores=[game.score for game in played],
-        lengths=[game.length for game in played],
-        cut_short=sum(game.cut_short for game in played),
+        scores=[episode.score for episode in played],
+        lengths=[episode.length for episode in played],
+        cut_short=sum(episode.cut_short for episode in played),
         max_episode_steps=cap,
         epsilon=protocol.epsilon,
         video=str(file) if file else None,

@@ -18,9 +18,11 @@ from headstart.errors import UsageError, import_extra
 from headstart.interchange import onnx
 from headstart.interchange.sb3.archive import Model, read_model
 from headstart.interchange.sb3.convert import convert
-from headstart.methods.configure import Source, task_settings
+from headstart.methods.configure import task_settings
+from headstart.methods.registry import find_method
 from headstart.networks.agent import AGENT_FILE, Agent, Origin
 from headstart.settings.layers import describe_encoder
+from headstart.training.sources import AgentLike
 
 IMPORTED = "import"
 ONNX_SIGNATURE = "headstart-rl/export"
@@ -85,7 +87,7 @@ def import_sb3(
 
 
 def export(
-    source: Source, file: storage.PathLike, *, env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None
+    source: AgentLike, file: storage.PathLike, *, env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None
 ) -> Exported:
     """Write an agent as an ONNX model that takes a batch of unscaled observations. `env` picks a student's task."""
     import_extra("onnxscript", "onnx")
@@ -118,7 +120,7 @@ def _space_of_a_frame(task: Task) -> Space[Any]:
 
 
 def _origin(model: Model, task: Task) -> Origin:
-    usual = task_settings(task, "fast", {}, {})
+    usual = task_settings(task, "fast", {}, find_method("dqn"))
     numbers = {name: value for name, value in model.fields.items() if isinstance(value, int | float)}
     layout = {"image_layout": task.frames.layout} if task.frames.layout in ("hwc", "chw") else {}
     return Origin(

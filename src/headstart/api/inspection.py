@@ -8,20 +8,20 @@ from headstart.api.agents import load
 from headstart.api.outputs import replacing
 from headstart.envs.task import EnvLike
 from headstart.errors import UsageError
-from headstart.methods.configure import Source
 from headstart.networks.agent import AGENT_FILE, Agent
 from headstart.networks.transfer import check_can_see, for_task
 from headstart.reports.inspection.examine import SIGNATURE, examine, render
 from headstart.reports.inspection.findings import Inspection
 from headstart.storage import PathLike
 from headstart.training.folder import BEST_FILE, PRACTISED_FILE
+from headstart.training.sources import AgentLike
 
 PAGE_FILE = "inspect.html"
 
 
 def inspect(
-    source: Source,
-    against: Source | None = None,
+    source: AgentLike,
+    against: AgentLike | None = None,
     *,
     out: PathLike | None = None,
     env: EnvLike | None = None,
@@ -42,14 +42,14 @@ def inspect(
     return inspection
 
 
-def _page_beside(source: Source) -> Path:
+def _page_beside(source: AgentLike) -> Path:
     if isinstance(source, Agent):
         raise UsageError("A loaded agent has no folder to put the page in. Give out='FILE.html'.")
     path = Path(source)
     return path / PAGE_FILE if path.is_dir() else path.with_name(f"{path.stem}-{PAGE_FILE}")
 
 
-def _after_practice(source: Source) -> Agent | None:
+def _after_practice(source: AgentLike) -> Agent | None:
     if isinstance(source, Agent):
         return None
     path = Path(source)

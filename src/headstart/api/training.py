@@ -7,10 +7,11 @@ from typing import Any
 
 from headstart.envs.task import EnvLike
 from headstart.errors import UsageError
-from headstart.methods.configure import Request, Source
+from headstart.methods.configure import Request
 from headstart.methods.launch import RunResult, launch
 from headstart.storage import PathLike
 from headstart.training.progress import OnProgress
+from headstart.training.sources import SourceLike
 
 
 def train(
@@ -18,7 +19,7 @@ def train(
     out: PathLike,
     *,
     method: str | None = None,
-    sources: Sequence[Source] | Source = (),
+    sources: Sequence[SourceLike] | SourceLike = (),
     preset: str | None = None,
     env_args: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -39,7 +40,7 @@ def train(
 
 
 def distill(
-    sources: Sequence[Source] | Source,
+    sources: Sequence[SourceLike] | SourceLike,
     out: PathLike,
     *,
     preset: str | None = None,
@@ -52,7 +53,7 @@ def distill(
     return launch(Request(Path(out).expanduser(), preset=preset, sources=_listed(sources), settings=given), progress)
 
 
-def _listed(sources: Sequence[Source] | Source) -> Sequence[Source]:
+def _listed(sources: Sequence[SourceLike] | SourceLike) -> Sequence[SourceLike]:
     return [sources] if isinstance(sources, str | os.PathLike) or not isinstance(sources, Iterable) else list(sources)
 
 

@@ -43,8 +43,9 @@ def _exit(message: str, code: int) -> NoReturn:
     raise typer.Exit(code) from None
 
 
-for _name, _command in training.COMMANDS.items():
-    _add(_name, _command)
+_add("train", training.train)
+_add("distill", training.distill)
+_add("evaluate", training.evaluate)
 _add("study", studies.study)
 _add("studies", studies.list_or_copy)
 _add("report", studies.report)

@@ -1,6 +1,5 @@
 """The commands `train`, `distill` and `evaluate`."""
 
-from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated
@@ -10,20 +9,21 @@ from typer import Argument, Option
 import headstart
 from headstart.cli import options
 from headstart.cli.display import print_result, working
+from headstart.methods.registry import BUILT_IN
 from headstart.settings.values import parse_assignments
 from headstart.text import format_score
 
 if TYPE_CHECKING:
     from headstart.methods.launch import RunResult
 
-METHODS = "dqn (the default), practice, iterative-practice, finetune, actor-mimic, progressive, nested or kickstart."
+METHODS = f"{', '.join(BUILT_IN)}, or module:name. The first by default."
 
 
 def train(
-    env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.", show_default=False)],
+    env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.")],
     out: options.Out,
-    method: Annotated[str | None, Option(help=METHODS, show_default=False)] = None,
-    sources: Annotated[list[Path] | None, Option("--from", help="An agent to reuse.", show_default=False)] = None,
+    method: Annotated[str | None, Option(help=METHODS)] = None,
+    sources: Annotated[list[Path] | None, Option("--from", help="An agent to reuse.")] = None,
     preset: options.Preset = None,
     steps: options.Steps = None,
     seed: options.Seed = None,
@@ -51,10 +51,10 @@ def train(
 
 
 def distill(
-    sources: Annotated[list[Path], Argument(help="The teachers: run folders or agent files.", show_default=False)],
+    sources: Annotated[list[Path], Argument(help="The teachers: run folders or agent files.")],
     out: options.Out,
     preset: options.Preset = None,
-    steps: Annotated[str | None, Option(metavar="N", help="Steps on each task.", show_default=False)] = None,
+    steps: Annotated[str | None, Option(metavar="N", help="Steps on each task.")] = None,
     seed: options.Seed = None,
     device: options.Device = None,
     settings: options.Set = None,
@@ -101,9 +101,6 @@ def evaluate(
     if result.video:
         text += f"\nThe first episode, which scored {format_score(scores[0])}, is in {result.video}"
     print_result(as_json, result.as_dict(), text)
-
-
-COMMANDS: dict[str, Callable[..., None]] = {"train": train, "distill": distill, "evaluate": evaluate}
 
 
 def _describe(result: "RunResult") -> str:

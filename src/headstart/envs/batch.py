@@ -1,4 +1,4 @@
-"""Several envs of one task side by side: frame stacks, whole-game scores, and state that can be restored."""
+"""Several envs of one task side by side: frame stacks, episode scores, and state that can be restored."""
 
 import math
 from array import array
@@ -12,6 +12,7 @@ import numpy as np
 
 from headstart.envs.blame import blaming
 from headstart.envs.generators import all_generators
+from headstart.envs.observations import Observation
 from headstart.envs.stepping import AsyncEnv
 from headstart.envs.task import Task
 from headstart.envs.workers import WorkerEnv, can_start_workers
@@ -19,25 +20,25 @@ from headstart.errors import EnvError
 from headstart.machine import never_interrupt, usable_cores
 from headstart.seeding import derive_seed
 
-# Seeding an emulator reloads its ROM, which costs as much as 200 steps. Other envs are seeded for every game.
+# Seeding an emulator reloads its ROM, which costs as much as 200 steps. Other envs are seeded for every episode.
 ATARI_STEPS_BETWEEN_SEEDS = 8_000
 
 
 class Episode(NamedTuple):
-    """A whole game, with its raw score."""
-
-    lane: int
-    score: float
+    env_index: int
+    score: float  # raw
     length: int
     cut_short: bool  # by a cap on steps, rather than by the task's own rules
 
 
 class Step(NamedTuple):
-    frames: np.ndarray  # where each action led, even if that ended the game
+    """One row for each env that stepped."""
+
+    actions: list[int]  # as they were played
+    frames: Observation  # where each action led, even if that ended the episode
     rewards: np.ndarray
     terminal: np.ndarray  # whether the bootstrap ends here
     finished: list[Episode]
-    life_lost: np.ndarray
 
 
 @dataclass
@@ -48,127 +49,154 @@ class _Journal:
     actions: "array[int]" = field(default_factory=lambda: array("i"))
     score: float = 0.0
     length: int = 0
+    life_begins: bool = True
 
 
 class EnvBatch:
     def __init__(
-        self, task: Task, count: int, seed: int, *, stack: int = 1, max_steps: int, in_workers: bool = False
+        self,
+        task: Task,
+        count: int,
+        seed: int,
+        *,
+        stack: int = 1,
+        max_steps: int,
+        in_workers: bool = False,
+        preset: str | None = "paper",
     ) -> None:
+        """Some Atari games wait for the player. The papers leave that to epsilon; any other preset presses FIRE."""
         self.task = task
         self.count = count
-        self.stacks = np.zeros((count, stack, *task.frames.shape), task.frames.dtype)
+        self.stacks = {name: np.zeros((count, stack, *each.shape), each.dtype) for name, each in task.formats.items()}
+        self.handles_stalls = task.kind == "atari" and preset != "paper"
+        self._fire = task.actions.index("FIRE") if self.handles_stalls and "FIRE" in task.actions else None
+        self._formats = task.formats
         self._seed = seed
         self._max_steps = max_steps
         self._in_workers = in_workers and can_start_workers()
         self._steps_between_seeds = ATARI_STEPS_BETWEEN_SEEDS if task.kind == "atari" else 0
         self._journals = [_Journal() for _ in range(count)]
-        self._lanes: list[AsyncEnv] = []
+        self._envs: list[AsyncEnv] = []
 
     @property
-    def is_open(self) -> bool:
-        return bool(self._lanes and self._journals[0].seedings)
+    def has_started(self) -> bool:
+        return bool(self._envs and self._journals[0].seedings)
+
+    def newest_frames(self, rows: Any = slice(None)) -> Observation:
+        return {name: stacks[rows, -1] for name, stacks in self.stacks.items()}
 
     def start(self, seed: int | None = None) -> None:
-        """Begin a new game in every lane; with `seed`, the games of that seed."""
+        """Begin a new episode in every env; with `seed`, the episodes of that seed."""
         if seed is not None:
             self._seed, self._journals = seed, [_Journal() for _ in range(self.count)]
-        for journal in self._journals:
-            journal.seedings += 1
-            del journal.actions[:]
+        self._journals = [_Journal(journal.seedings + 1) for journal in self._journals]
         self._reset_from_seeds()
 
-    def restart(self, lane: int) -> None:
-        """Begin the next game in a lane whose game has finished."""
-        journal = self._journals[lane]
-        if reseed := len(journal.actions) >= self._steps_between_seeds:
-            journal.seedings += 1
-            del journal.actions[:]
-        self._reset(lane, reseed)
+    def restart(self, index: int) -> None:
+        """Begin the next episode in one env."""
+        if reseed := len(self._journals[index].actions) >= self._steps_between_seeds:
+            self._journals[index] = _Journal(self._journals[index].seedings + 1)
+        self._reset(index, reseed)
 
-    def step(self, lanes: Sequence[int], actions: Sequence[int]) -> Step:
-        with blaming(self.task.env):
-            for lane, action in zip(lanes, actions, strict=True):
-                self._lanes[lane].send(action)
-                self._journals[lane].actions.append(action)
-            outcomes = [self._lanes[lane].receive() for lane in lanes]
-            frames = self.task.frames.frames([outcome.observation for outcome in outcomes])
-        self._check_finite(frames)
-        rows = slice(lanes.start, lanes.stop) if isinstance(lanes, range) else lanes
-        self.stacks[rows, :-1], self.stacks[rows, -1] = self.stacks[rows, 1:], frames
-        finished = []
-        for lane, (_, reward, terminated, truncated, _) in zip(lanes, outcomes, strict=True):
-            if not math.isfinite(reward):
-                raise EnvError(f"{self.task.env} returned a reward of {reward} (NaN or infinite).")
-            journal = self._journals[lane]
-            journal.score += reward
-            journal.length += 1
-            if terminated or truncated or journal.length >= self._max_steps:
-                at_frame_cap = self.task.kind == "atari" and journal.length != self.task.time_limit
-                by_the_rules = terminated or (truncated and not at_frame_cap)
-                finished.append(Episode(lane, journal.score, journal.length, cut_short=not by_the_rules))
-        rewards = np.array([outcome.reward for outcome in outcomes], np.float32)
-        terminal = np.array([outcome.terminated or outcome.life_lost for outcome in outcomes])
-        return Step(frames, rewards, terminal, finished, np.array([outcome.life_lost for outcome in outcomes]))
+    def step(self, indices: Sequence[int], actions: list[int]) -> Step:
+        if (fire := self._fire) is not None:
+            # Also at a reset, as sticky actions can swallow the emulator's own FIRE.
+            actions = [fire if self._journals[i].life_begins else a for i, a in zip(indices, actions, strict=True)]
+        return self._step(indices, actions)
+
+    def episode_so_far(self, index: int, cut_short: bool = True) -> Episode:
+        return Episode(index, self._journals[index].score, self._journals[index].length, cut_short)
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "stacks": self.stacks,
+            "stacks": {name: stacks.copy() for name, stacks in self.stacks.items()},
             "seedings": [journal.seedings for journal in self._journals],
             "actions": [np.array(journal.actions, np.int32) for journal in self._journals],
             "scores": [journal.score for journal in self._journals],
         }
 
-    def catch_up(self, state: dict[str, Any]) -> bool:
+    def restore(self, state: dict[str, Any]) -> bool:
         """Replay the saved actions from the saved seeds. False if the envs do not arrive where they were."""
         self._journals = [_Journal(seedings) for seedings in state["seedings"]]
         self._reset_from_seeds()
         histories = [actions.tolist() for actions in state["actions"]]
         for moment in range(max(map(len, histories))):
-            lanes = [lane for lane, history in enumerate(histories) if moment < len(history)]
-            for game in self.step(lanes, [histories[lane][moment] for lane in lanes]).finished:
-                self._reset(game.lane, reseed=False)
-        return np.array_equal(self.stacks, state["stacks"]) and self.state_dict()["scores"] == state["scores"]
+            indices = [index for index, history in enumerate(histories) if moment < len(history)]
+            for episode in self._step(indices, [histories[index][moment] for index in indices]).finished:
+                self._reset(episode.env_index, reseed=False)
+        same_frames = all(np.array_equal(stacks, state["stacks"][name]) for name, stacks in self.stacks.items())
+        return same_frames and [journal.score for journal in self._journals] == state["scores"]
+
+    def adopt(self, env: AsyncEnv) -> None:
+        """Take an env that is open already, in place of the next that would be opened."""
+        self._envs.append(env)
 
     def share_with(self, borrower: "EnvBatch") -> None:
-        """Let it play on our envs, which stay ours to close. `catch_up` brings them back to where they were."""
-        self._open_lanes()
-        borrower._lanes = self._lanes[: borrower.count]
+        """Let it play on our envs, which stay ours to close. `restore` brings them back to where they were."""
+        self._open_envs()
+        borrower._envs = self._envs[: borrower.count]
 
     def close(self) -> None:
         with ExitStack() as closing_all:  # even if one fails to close
-            for lane in self._lanes:
-                closing_all.callback(lane.close)
-            self._lanes = []
+            while self._envs:
+                closing_all.callback(self._envs.pop().close)
 
-    def _open_lanes(self) -> None:
-        if not (missing := range(len(self._lanes), self.count)):
+    def _step(self, indices: Sequence[int], actions: list[int]) -> Step:
+        with blaming(self.task.env):
+            for index, action in zip(indices, actions, strict=True):
+                self._envs[index].send(action)
+                self._journals[index].actions.append(action)
+            observations, rewards, terminated, truncated, life_lost = zip(
+                *[self._envs[index].receive() for index in indices], strict=True
+            )
+            frames = self._frames(observations)
+        rows = slice(indices.start, indices.stop) if isinstance(indices, range) else indices
+        for name, stacks in self.stacks.items():
+            stacks[rows, :-1], stacks[rows, -1] = stacks[rows, 1:], frames[name]
+        finished = []
+        for row, index in enumerate(indices):
+            if not math.isfinite(rewards[row]):
+                raise EnvError(f"{self.task.env} returned a reward of {rewards[row]} (NaN or infinite).")
+            journal = self._journals[index]
+            journal.score += rewards[row]
+            journal.length += 1
+            journal.life_begins = life_lost[row]
+            if terminated[row] or truncated[row] or journal.length >= self._max_steps:
+                at_frame_cap = self.task.kind == "atari" and journal.length != self.task.time_limit
+                by_the_rules = terminated[row] or (truncated[row] and not at_frame_cap)
+                finished.append(self.episode_so_far(index, cut_short=not by_the_rules))
+        return Step(actions, frames, np.array(rewards, np.float32), np.logical_or(terminated, life_lost), finished)
+
+    def _open_envs(self) -> None:
+        if not (missing := range(len(self._envs), self.count)):
             return
         self.task.check_can_make()  # here, so that a refusal is not taken for a fault in a worker
-        generators = all_generators() if self._in_workers else []
+        generators, make = all_generators() if self._in_workers else [], self.task.make_async_env
         with blaming(self.task.env):
             for _ in missing:
-                make_async_env = self.task.make_async_env
-                self._lanes.append(WorkerEnv(make_async_env, generators) if self._in_workers else make_async_env())
+                self._envs.append(WorkerEnv(make, generators) if self._in_workers else make())
 
     def _reset_from_seeds(self) -> None:
         if self.task.kind != "atari":
-            self._open_lanes()
-            for lane in range(self.count):
-                self._reset(lane, reseed=True)
+            self._open_envs()
+            for index in range(self.count):
+                self._reset(index, reseed=True)
             return
         # Loading a ROM is slow, and frees the GIL.
         with ThreadPoolExecutor(usable_cores(), initializer=never_interrupt) as pool:
-            self._lanes += pool.map(lambda _: self.task.make_async_env(), range(len(self._lanes), self.count))
-            list(pool.map(lambda lane: self._reset(lane, reseed=True), range(self.count)))
+            self._envs += pool.map(lambda _: self.task.make_async_env(), range(len(self._envs), self.count))
+            list(pool.map(lambda index: self._reset(index, reseed=True), range(self.count)))
 
-    def _reset(self, lane: int, reseed: bool) -> None:
-        journal = self._journals[lane]
-        seed = derive_seed(self._seed, lane, journal.seedings) if reseed else None
+    def _reset(self, index: int, reseed: bool) -> None:
+        journal = self._journals[index]
+        seed = derive_seed(self._seed, index, journal.seedings) if reseed else None
         with blaming(self.task.env):
-            self.stacks[lane] = self.task.frames.frame(self._lanes[lane].reset(seed))
-        self._check_finite(self.stacks[lane])
-        journal.score, journal.length = 0.0, 0
+            for name, frames in self._frames([self._envs[index].reset(seed)]).items():
+                self.stacks[name][index] = frames[0]
+        journal.score, journal.length, journal.life_begins = 0.0, 0, True
 
-    def _check_finite(self, frames: np.ndarray) -> None:
-        if frames.dtype != np.uint8 and not np.isfinite(frames).all():
+    def _frames(self, observations: Sequence[Any]) -> Observation:
+        frames = {name: each.frames(observations) for name, each in self._formats.items()}
+        if not all(each.dtype == np.uint8 or np.isfinite(each).all() for each in frames.values()):
             raise EnvError(f"{self.task.env} returned an observation with NaN or infinite values.")
+        return frames

@@ -33,6 +33,10 @@ BOUNDS_TOLERANCE = 0.01
 MOST_VALUES = 10_000_000  # in one frame, a discrete value counting once for each that it can take
 _WRONG_SCALE = "lie in 0..1, but its space says 0..255. Correct the space's bounds"
 
+# An observation is a tree of arrays, by name. FRAME is the one that every task has.
+Observation = dict[str, np.ndarray]
+FRAME = "frame"
+
 Layout = Literal["flat", "hw", "hwc", "chw", "shwc"]
 
 
@@ -100,21 +104,27 @@ class FrameFormat(Frozen):
             return np.concatenate(flat, dtype=self.dtype, casting="unsafe")
         ((path, part),) = self.parts.items()
         check_shape(array := np.asarray(_at(path, observation)), tuple(part["shape"]))
-        picture = self._stretched(_channels_last(array, self.layout))
+        picture = to_channels_last(array, self.layout)
+        if self.bounds and not (self.bounds == (0, 255) and picture.dtype == np.uint8):
+            self._check_range(picture)
+            picture = self.stretched(picture.astype(np.float32))
+        picture = picture.astype(self.dtype, copy=False)
         return picture if picture.shape == self.shape else _shrunk(picture, self.shape)
 
-    def _stretched(self, picture: np.ndarray) -> np.ndarray:
-        if self.bounds is None or (self.bounds == (0, 255) and picture.dtype == np.uint8):
-            return picture.astype(self.dtype, copy=False)
-        low, high = self.bounds
+    def stretched(self, pictures: Any) -> Any:
+        """From the space's bounds to 0..255. An export runs this very code, on tensors."""
+        low, high = self.bounds or (0, 255)
+        stretched = (pictures - low) * (255 / (high - low))
+        return stretched.round().clip(0, 255) if self.dtype == "uint8" else stretched
+
+    def _check_range(self, picture: np.ndarray) -> None:
+        low, high = self.bounds or (0, 255)
         least, most = float(picture.min()), float(picture.max())
         slack = BOUNDS_TOLERANCE * (high - low) if np.issubdtype(picture.dtype, np.floating) else 0
         if not low - slack <= least <= most <= high + slack:
             raise ValueError(f"an observation runs from {least:g} to {most:g}, but its space says {low:g} to {high:g}")
         if most <= 1 and _would_round_to_black(self, picture):
             raise ValueError(f"the values of a picture {_WRONG_SCALE}")
-        stretched = (picture.astype(np.float32) - low) * (255 / (high - low))
-        return stretched if self.dtype == "float32" else stretched.round().clip(0, 255).astype(np.uint8)
 
 
 def frame_format(space: Space[Any], image_layout: str = "auto", shrink: bool = True) -> FrameFormat:
@@ -128,7 +138,7 @@ def frame_format(space: Space[Any], image_layout: str = "auto", shrink: bool = T
             space=description, layout="flat", shape=(size,), dtype="float64" if needs_float64(space) else "float32"
         )
     layout = _layout(box.shape, image_layout)
-    height, width, channels = _channels_last(box.low, layout).shape
+    height, width, channels = to_channels_last(box.low, layout).shape
     is_image = min(height, width) >= SMALLEST_IMAGE
     if shrink and is_image and max(height, width) > LARGEST_UNSHRUNK_IMAGE:
         height, width = min(height, SHRUNK_SIDE), min(width, SHRUNK_SIDE)
@@ -213,15 +223,17 @@ def _layout(shape: tuple[int, ...], given: str) -> Layout:
     )
 
 
-def _channels_last(array: np.ndarray, layout: Layout) -> np.ndarray:
+def to_channels_last(pictures: Any, layout: Layout) -> Any:
+    """Of an array or a tensor, after any leading axes."""
     match layout:
         case "hw":
-            return array[:, :, None]
+            return pictures[..., None]
         case "chw":
-            return array.transpose(1, 2, 0)
+            return pictures.swapaxes(-3, -2).swapaxes(-2, -1)
         case "shwc":
-            return array.transpose(1, 2, 0, 3).reshape(*array.shape[1:3], -1)
-    return array
+            moved = pictures.swapaxes(-4, -3).swapaxes(-3, -2)
+            return moved.reshape(*moved.shape[:-2], -1)
+    return pictures
 
 
 def _shrunk(picture: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

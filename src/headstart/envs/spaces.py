@@ -1,7 +1,7 @@
 """Gymnasium spaces as JSON, so that an agent can read observations with no env at hand."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -52,12 +52,17 @@ def flatten_part(part: Description, value: Any, name: str) -> np.ndarray:
     if part["type"] == "Box":
         check_shape(array, tuple(part["shape"]), name)
         return array.ravel()
-    counts, indices = np.ravel(part["n"]), array.ravel() - np.ravel(part["start"])
-    if array.size != counts.size or not ((indices >= 0) & (indices < counts) & (indices % 1 == 0)).all():
+    if array.size != np.size(part["n"]) or (coded := one_hot(part, array.ravel())).sum() != array.size:
         raise ValueError(f"{name} is {array.tolist()}, which its space, {part_text(part)}, excludes")
-    one_hot = np.zeros(counts.sum(), np.float32)
-    one_hot[counts.cumsum() - counts + indices.astype(np.int64)] = 1
-    return one_hot
+    return coded
+
+
+def one_hot(part: Description, values: Any, as_array: Callable[[np.ndarray], Any] = np.asarray) -> Any:
+    """Along the last axis of an array, or of a tensor if `as_array` makes those."""
+    counts, starts = np.ravel(part["n"]), np.ravel(part["start"])
+    which = np.repeat(np.arange(len(counts)), counts)
+    levels = np.arange(len(which)) - (counts.cumsum() - counts - starts)[which]
+    return values[..., as_array(which)] == as_array(levels)
 
 
 def check_shape(array: np.ndarray, shape: tuple[int, ...], name: str = "an observation") -> None:

@@ -18,7 +18,7 @@ from headstart.envs import arguments, atari, ids, interface, maze_family, module
 from headstart.envs.blame import blaming as blaming
 from headstart.envs.ids import find_spec as find_spec
 from headstart.envs.layouts import clean_drawing, parse_drawing
-from headstart.envs.observations import FrameFormat, check_declared_scale, frame_format
+from headstart.envs.observations import FRAME, FrameFormat, check_declared_scale, frame_format
 from headstart.envs.probe import Probe, Trace, play
 from headstart.envs.stepping import AsyncEnv, EnvFactory, InProcessEnv
 from headstart.errors import UsageError
@@ -67,6 +67,11 @@ class Task(Frozen):
     def name(self) -> str:
         listed = ", ".join(f"{key}={'...' if key == 'drawing' else value}" for key, value in self.env_args.items())
         return f"{self.env}({listed})" if listed else str(self.env)
+
+    @property
+    def formats(self) -> dict[str, FrameFormat]:
+        """Of each array of an observation."""
+        return {FRAME: self.frames}
 
     def difference_from(self, earlier: "Task", resuming: bool = False) -> str | None:
         """How this task differs from an earlier one, as a clause for a message. None if they are the same.
@@ -166,13 +171,13 @@ def open_task(env: EnvLike, env_args: Mapping[str, Any] | None = None, image_lay
 def _atari_task(env_id: str, spec: EnvSpec, given: dict[str, Any]) -> Task | None:
     if not (options := atari.is_atari(spec) and atari.emulator_options(spec, given)):
         return None
-    with blaming(env_id), closing(atari.AtariEmulator(options)) as lane:
+    with blaming(env_id), closing(atari.AtariEmulator(options)) as emulator:
         return Task(
             env=env_id,
             identity=f"atari/{options['game']}",
             kind="atari",
             frames=frame_format(atari.FRAME_SPACE),
-            actions=lane.action_names,
+            actions=emulator.action_names,
             time_limit=options.get("max_episode_steps"),
             emulator=options,
         )

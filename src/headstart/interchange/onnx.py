@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from headstart.envs.observations import FrameFormat
+from headstart.envs.observations import FRAME, FrameFormat, to_channels_last
+from headstart.envs.spaces import one_hot
 from headstart.networks.agent import Agent
 from headstart.networks.normaliser import PIXEL_RANGE
 
@@ -75,7 +76,7 @@ def to_onnx(agent: Agent, producer: str) -> bytes:
 
 
 class _Policy(nn.Module):
-    """`FrameFormat.frame` in torch, then the network."""
+    """The frames of a batch of observations, then the network."""
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
@@ -90,7 +91,7 @@ class _Policy(nn.Module):
             frames = self._pictures(stacks[0].float())
         else:
             frames = torch.cat([_flat(part, each.space) for part, each in zip(stacks, self._inputs, strict=True)], 2)
-        q_values = self.network(frames, self._task_index)
+        q_values = self.network({FRAME: frames}, self._task_index)
         return q_values, q_values.argmax(1) + self._first_action
 
 
@@ -107,15 +108,7 @@ class _Pictures(nn.Module):
 
     def forward(self, stacks: Tensor) -> Tensor:
         frames = self._frames
-        if frames.layout == "hw":
-            stacks = stacks[..., None]
-        elif frames.layout != "hwc":
-            stacks = stacks.movedim(2, 4).flatten(4)
-        if frames.bounds:
-            low, high = frames.bounds
-            stacks = (stacks - low) * (PIXEL_RANGE / (high - low))
-        if frames.dtype == "uint8" and frames.bounds != (0, PIXEL_RANGE):
-            stacks = stacks.round().clamp(0, PIXEL_RANGE)
+        stacks = frames.stretched(to_channels_last(stacks, frames.layout))
         for axis, matrix in ((3, "columns"), (2, "rows")) if self._shrinks else ():
             stacks = (stacks.movedim(axis, -1) @ self.get_buffer(matrix)).movedim(-1, axis)
             if frames.dtype == "uint8":  # Pillow rounds halves up, after each of its two passes
@@ -130,17 +123,12 @@ def _shrinking_matrix(side: int, shrunk: int) -> Tensor:
 
 
 def _flat(stacks: Tensor, space: dict[str, Any]) -> Tensor:
-    """As gymnasium.spaces.flatten: discrete values become one-hot."""
     values = stacks[..., None].flatten(2)
-    if space["type"] == "Box":
-        return values
-    ranges = zip(np.ravel(space["start"]).tolist(), np.ravel(space["n"]).tolist(), strict=True)
-    one_hots = [values[..., i, None] == torch.arange(start, start + count) for i, (start, count) in enumerate(ranges)]
-    return torch.cat(one_hots, 2).float()
+    return values if space["type"] == "Box" else one_hot(space, values, torch.from_numpy).float()
 
 
 def _float32_would_round(agent: Agent) -> bool:
-    normaliser = agent.network.statistics(agent.network.top, agent.task_index)
+    normaliser = agent.network.normaliser(agent.network.top, agent.task_index)
     is_far = (normaliser.mean.abs() * normaliser.gain).max() > MOST_SPREADS_FROM_ZERO
     return agent.task.frames.dtype == "float64" and bool(is_far)
 

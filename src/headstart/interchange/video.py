@@ -1,4 +1,4 @@
-"""Filming the first game of an evaluation. Pictures go straight to ffmpeg, so a long game takes no more memory."""
+"""Filming the first episode of an evaluation. Pictures stream to ffmpeg, so memory does not grow."""
 
 import os
 from collections.abc import Callable, Generator, Iterator
@@ -10,7 +10,6 @@ import numpy as np
 from PIL import Image
 
 from headstart.envs import atari
-from headstart.envs.batch import EnvBatch
 from headstart.envs.blame import blaming
 from headstart.envs.stepping import AsyncEnv, InProcessEnv, Outcome
 from headstart.envs.task import Task
@@ -34,21 +33,14 @@ ENCODINGS: dict[str, dict[str, Any]] = {
 Film = Callable[[np.ndarray], None]
 
 
-class FilmedEnvs(EnvBatch):
-    """The same games as `Games` would give. AsyncEnv 0 can be replaced by one that films."""
-
-    def film_with(self, lane: AsyncEnv) -> None:
-        self._lanes.append(lane)
-
-
 @contextmanager
-def filmed_lane(task: Task, file: Path, suffix: str) -> Iterator[AsyncEnv]:
-    """A lane whose first game goes into `file`. An env that cannot be filmed is refused before any step."""
+def filmed_env(task: Task, file: Path, suffix: str) -> Iterator[AsyncEnv]:
+    """An env whose first episode goes into `file`. An env that cannot be filmed is refused before any step."""
     import_extra("imageio_ffmpeg", "video")
     with blaming(task.env):
         camera = _AtariCamera(task) if task.kind == "atari" else _RenderingCamera(task)
     with closing(camera), _encoding(file, suffix, camera.pictures_per_second) as film:
-        yield _FilmedLane(camera, film)
+        yield _FilmedEnv(camera, film)
 
 
 class _RenderingCamera(InProcessEnv):
@@ -73,7 +65,7 @@ class _RenderingCamera(InProcessEnv):
 
 
 class _AtariCamera(atari.AtariEmulator):
-    """The vector env cannot render. A twin with the same seed and actions plays the same game, in colour."""
+    """The vector env cannot render. A twin with the same seed and actions plays the same episode, in colour."""
 
     def __init__(self, task: Task) -> None:
         super().__init__(options := task.emulator_options())
@@ -104,13 +96,13 @@ class _AtariCamera(atari.AtariEmulator):
             self._twin.close()
 
 
-class _FilmedLane:
+class _FilmedEnv:
     def __init__(self, camera: _RenderingCamera | _AtariCamera, film: Film) -> None:
         self._camera, self._film = camera, film
-        self._games_begun = 0
+        self._episodes_begun = 0
 
     def reset(self, seed: int | None) -> Any:
-        self._games_begun += 1
+        self._episodes_begun += 1
         return self._filming(self._camera.reset(seed))
 
     def send(self, action: int) -> None:
@@ -120,10 +112,10 @@ class _FilmedLane:
         return self._filming(self._camera.receive())
 
     def close(self) -> None:
-        """`filmed_lane` closes the camera, whether or not a game began."""
+        """`filmed_env` closes the camera, whether or not an episode began."""
 
     def _filming(self, result: Any) -> Any:
-        if self._games_begun == 1:
+        if self._episodes_begun == 1:
             self._film(self._camera.picture())
         return result
 

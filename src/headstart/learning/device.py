@@ -17,6 +17,7 @@ MOST_DEFAULT_THREADS = 8
 SHARE_OF_CARD_FOR_REPLAY = 0.8
 
 CPU = torch.device("cpu")
+META = torch.device("meta")  # its tensors have shapes and no memory
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Compute:
         """The training device, if `size` bytes fit on it."""
         if self.device.type == "cuda" and size < SHARE_OF_CARD_FOR_REPLAY * torch.cuda.mem_get_info(self.device)[0]:
             return self.device
-        return CPU
+        return self.device if self.device == META else CPU
 
 
 def choose_device(name: str) -> torch.device:

@@ -1,7 +1,9 @@
-"""What all learners share: updates in groups, from draws and rates that the host supplies."""
+"""The one update: sample a batch, run the network, add up the loss terms, and take a step."""
 
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,63 +12,129 @@ from torch import Tensor
 from headstart.learning.calls import DeviceCall
 from headstart.learning.device import Compute
 from headstart.learning.optimizers import Optimizer
-from headstart.learning.replay import Replay
+from headstart.learning.replay import Transitions
+from headstart.learning.samplers import Batch, Sampler
 from headstart.learning.state import Stateful
-from headstart.networks.inputs import Inputs
+from headstart.networks.column import Column
+from headstart.networks.encoder import with_gain_applied
 from headstart.networks.network import Network
+from headstart.networks.spec import HEAD
 
-# A group's batches are sampled and scaled together, which costs less than one at a time.
+# A group's batches are sampled and prepared together, which costs less than one at a time.
 SAMPLES_PER_GROUP = 512
 
 
+class Outputs(NamedTuple):
+    """The network's, on one task's part of a batch."""
+
+    values: Tensor  # [batch, actions], in reward units; a student's are logits
+    features: Tensor  # of the last hidden layer
+    task: int
+
+
+class LossTerm(Stateful):
+    """`prepare` and the call are recorded and replayed, so they may not read a tensor's value or draw at random."""
+
+    def before_updates(self, step: int) -> dict[str, float]:
+        """Work on the host. The numbers that it gives, such as a scheduled weight, join each batch by name."""
+        return {}
+
+    def prepare(self, transitions: Transitions) -> Batch:
+        """The fields that this term needs, for a whole group of updates. No gradient flows through them."""
+        return {}
+
+    def __call__(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, Batch]:
+        """The loss, and named metrics."""
+        raise NotImplementedError
+
+
+@dataclass
 class Learner(Stateful):
-    saved_attributes: ClassVar[tuple[str, ...]] = ("optimizer", "updates", "rng")
+    network: Network
+    optimizer: Optimizer
+    samplers: list[Sampler]  # one for each of the network's tasks, which share each batch equally
+    terms: Mapping[str, LossTerm]
+    batch_size: int
+    compute: Compute
+    rng: np.random.Generator
+    schedule: Callable[[int], dict[str, float]]  # of the learning rate, and of any number that a sampler needs
+    updates_due: Callable[[int], int] | None = None  # by a step of the loop, if it learns in one
+    column: Column | None = None  # one to train in place of the network's top column
+    updates: int = 0
 
-    def __init__(
-        self,
-        network: Network,
-        optimizer: Optimizer,
-        replays: Sequence[Replay],
-        batch_size: int,
-        compute: Compute,
-        rng: np.random.Generator,
-    ) -> None:
-        self.network = network
-        self.optimizer = optimizer
-        self.replays = replays
-        self.batch_size = batch_size
-        self.device = compute.device
-        self.dtype = compute.dtype(network)
-        self.rng = rng
-        self.updates = 0
-        self.group_size = max(1, SAMPLES_PER_GROUP // batch_size)
-        replay_device = replays[0].device
-        self._call = DeviceCall(replay_device, compute.graphs and replay_device == compute.device)
+    saved_attributes = ("optimizer", "samplers", "terms", "updates", "rng")
 
-    def catch_up(self, step: int) -> None:
-        """Make the updates that are due at this step of the loop."""
-        raise NotImplementedError
+    def __post_init__(self) -> None:
+        self.group_size = max(1, SAMPLES_PER_GROUP // self.batch_size)
+        self._dtype, device = self.compute.dtype(self.network), self.samplers[0].replay.device
+        self._call = DeviceCall(device, self.compute.graphs and device == self.compute.device)
 
-    def update(self, draws: Tensor, rates: Tensor) -> None:
-        """One update for each row of `draws`, [2, updates, batch] in [0, 1). The learning rate is `rates[0]`."""
-        raise NotImplementedError
+    def update_to(self, step: int) -> None:
+        assert self.updates_due
+        self.update_until(self.updates_due(step), step)
 
-    def update_until(self, total: int, *rates: float) -> None:
+    def update_until(self, total: int, step: int = 0) -> None:
+        if total <= self.updates:
+            return
+        for sampler in self.samplers:
+            sampler.refresh()
+        scalars = self.schedule(step)
+        for term in self.terms.values():
+            scalars |= term.before_updates(step)
+        update, values = partial(self.update, list(scalars)), np.array(list(scalars.values()), np.float32)
         while self.updates < total:
             count = min(self.group_size, total - self.updates)
             draws = self.rng.random((2, count, self.batch_size))
-            self._call(self._update, draws, np.array(rates, np.float32), variant=len(self.optimizer.locked))
+            self._call(update, draws, values, variant=len(self.optimizer.locked))
             self.updates += count
 
-    def prepared(self, stacks: Tensor, task: int = 0) -> Inputs:
-        with torch.no_grad():
-            return self.network.prepare(stacks.to(self.device), task, self.dtype)
+    def update(self, names: Sequence[str], draws: Tensor, values: Tensor) -> None:
+        """A group of updates, one for each row of `draws`. All that varies comes in as tensors."""
+        scalars = dict(zip(names, values.to(self.compute.device), strict=True))
+        shares, count = draws.chunk(len(self.samplers), dim=2), draws.shape[1]
+        numbers, inputs, fields = zip(
+            *(self.sample(task, share, scalars) for task, share in enumerate(shares)), strict=True
+        )
+        metrics = []
+        for by_task, batches in zip(_split(inputs, count), _split(fields, count), strict=True):
+            loss, measured = self.loss(by_task, [batch | scalars for batch in batches])
+            self.optimizer.step(loss, scalars["learning_rate"])
+            metrics.append(measured)
+        for task, sampler in enumerate(self.samplers):
+            sampler.feed_back(numbers[task], [each[task] for each in metrics])
 
-    def _update(self, draws: Tensor, rates: Tensor) -> None:
-        self.update(draws, rates.to(self.device))
+    @torch.no_grad()
+    def sample(self, task: int, draws: Tensor, scalars: Batch) -> tuple[Tensor, Batch, Batch]:
+        """The transitions' numbers, the network's inputs, and the fields that the loss terms ask for."""
+        numbers, fields = self.samplers[task].choose(draws, scalars)
+        transitions = Transitions(self.samplers[task].replay, numbers, self.compute.device)
+        for term in self.terms.values():
+            fields |= term.prepare(transitions)
+        inputs = self.network.prepare(transitions.observation, task, self._dtype)
+        is_student = self.network.top.spec.outputs == "logits"  # its tasks share a batch, and may differ in gain
+        return numbers, with_gain_applied(inputs) if is_student else inputs, fields
+
+    def loss(self, inputs: Sequence[Batch], batches: Sequence[Batch]) -> tuple[Tensor, list[Batch]]:
+        """The mean over the tasks of the sum of the terms, and each task's metrics."""
+        alone, column = len(inputs) == 1, self.column or self.network.top
+        joined = inputs[0] if alone else {name: torch.cat([each[name] for each in inputs]) for name in inputs[0]}
+        activations = column.activations(joined)
+        values, features = (
+            [each] if alone else each.chunk(len(inputs)) for each in (activations.before[HEAD], activations.features)
+        )
+        losses, metrics = [], []
+        for task, batch in enumerate(batches):
+            outputs = Outputs(self.network.of_task(values[task], task), features[task], task)
+            results = [term(batch, outputs) for term in self.terms.values()]
+            losses.append(reduce(torch.add, (loss for loss, _ in results)))
+            metrics.append({name: value for _, measured in results for name, value in measured.items()})
+        return losses[0] if alone else torch.stack(losses).mean(), metrics
 
 
-def batches(inputs: Inputs, count: int) -> Iterator[Inputs]:
-    """Split what was prepared for a group of updates."""
-    for parts in zip(*(each.chunk(count) if each.ndim else [each] * count for each in inputs.values()), strict=True):
-        yield dict(zip(inputs, parts, strict=True))
+def _split(groups: Sequence[Batch], count: int) -> Iterator[list[Batch]]:
+    """From a group for each task to, for each update, a batch for each task."""
+    chunks = [
+        {name: each.chunk(count) if each.ndim else [each] * count for name, each in group.items()} for group in groups
+    ]
+    for index in range(count):
+        yield [{name: parts[index] for name, parts in group.items()} for group in chunks]

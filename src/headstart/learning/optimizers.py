@@ -31,8 +31,8 @@ class Optimizer(Stateful):
         self.parameters = {name: each for name, each in module.named_parameters() if each.requires_grad}
         self._max_grad_norm = max_grad_norm
         device = next(module.parameters()).device
-        self.first_moments = {name: torch.zeros_like(each) for name, each in self.parameters.items()}
-        self.second_moments = {name: torch.zeros_like(each) for name, each in self.parameters.items()}
+        self.first_moments = {name: each.new_zeros(each.shape) for name, each in self.parameters.items()}
+        self.second_moments = {name: each.new_zeros(each.shape) for name, each in self.parameters.items()}
         self.count = torch.zeros((), device=device)
         self.locked: list[str] = []
         self.loss = torch.zeros((), device=device)  # a moving mean: once not finite, it stays so, which is the flag
@@ -74,8 +74,7 @@ class Adam(Optimizer):
     def __init__(self, module: nn.Module, max_grad_norm: float | None = None, epsilon: float = 1e-8) -> None:
         super().__init__(module, max_grad_norm)
         self._epsilon = epsilon
-        device = torch.device("cpu") if self.count.is_meta else self.count.device
-        self._kernel = _fused_adam if _fused_adam_works(device) else _plain_adam
+        self._kernel = _fused_adam if self.count.is_meta or _fused_adam_works(self.count.device) else _plain_adam
 
     def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
         self._kernel(tensors, self.count, rate, excess, self._epsilon)

@@ -1,81 +1,136 @@
-"""Networks as players and teachers: stacks of frames in, arrays out."""
+"""Policies: observations in; actions and named extras out. Each kind of behaviour wraps a simpler one."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from headstart.envs.observations import FRAME, Observation
 from headstart.learning.calls import DeviceCall, download
 from headstart.learning.device import Compute
+from headstart.networks.encoder import Tensors
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD
 
+TEACHER_LOGITS, TEACHER_FEATURES = "teacher_logits", "teacher_features"
 
-class Player:
+Schedule = Callable[[int], float]
+
+
+class Decision(NamedTuple):
+    actions: np.ndarray
+    exploratory: np.ndarray  # which of them are not the policy's own choice
+    extras: dict[str, np.ndarray]
+
+
+class Policy:
+    stack = 1  # the frames that it needs to see
+    extras: Mapping[str, int] = {}  # the width of each, which replay keeps
+    network: Network | None = None  # whose normalisers are still to be fitted to the task, such as a teacher's
+
+    def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
+        """Start on a batch of stacks. The function returned waits for the answer, so that a GPU can work meanwhile."""
+        raise NotImplementedError
+
+    def scalars(self, step: int) -> dict[str, float]:
+        """What is worth logging."""
+        return {}
+
+
+class Greedy(Policy):
+    network: Network
+
     def __init__(self, network: Network, compute: Compute, task: int = 0) -> None:
-        self.network = network
-        self.task = task
-        self._dtype = compute.dtype(network)
-        self._call = DeviceCall(compute.device, compute.graphs)
+        self.network, self.stack, self._task = network.to(compute.device), network.stack, task
+        self._dtype, self._call = compute.dtype(network), DeviceCall(compute.device, compute.graphs)
 
-    def __call__(self, stacks: np.ndarray) -> np.ndarray:
-        """One row of outputs for each stack."""
-        return self.ask(stacks)()
-
-    def ask(self, stacks: np.ndarray) -> Callable[[], np.ndarray]:
-        """Start on the outputs. The function returned waits for them."""
-        return download(self._call(self._outputs, stacks))
+    def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
+        outputs = download(self._call(partial(self._run, list(observation)), *observation.values()))
+        return lambda: self._decision(outputs())
 
     @torch.no_grad()
-    def _outputs(self, stacks: Tensor) -> Tensor:
-        return self.network(stacks, self.task, self._dtype)
+    def _run(self, names: list[str], *stacks: Tensor) -> Tensor:
+        return self._outputs(dict(zip(names, stacks, strict=True)))
+
+    def _outputs(self, observation: Tensors) -> Tensor:
+        return self.network(observation, self._task, self._dtype)
+
+    def _decision(self, outputs: np.ndarray) -> Decision:
+        return Decision(outputs.argmax(1), np.zeros(len(outputs), bool), {})
 
 
-class Remembering:
-    """A player whose weights are not changing. One that is stuck sees the same few stacks for thousands of steps."""
-
-    def __init__(self, player: Player) -> None:
-        self._player = player
-        self._recent: deque[tuple[bytes, np.ndarray]] = deque(maxlen=4)
-
-    def __call__(self, stacks: np.ndarray) -> np.ndarray:
-        key = stacks.tobytes()
-        for seen, outputs in self._recent:
-            if seen == key:
-                return outputs
-        self._recent.append((key, outputs := self._player(stacks)))
-        return outputs
-
-
-class Teacher(Player):
-    """Its outputs are logits over the task's actions, followed by its features if those are wanted."""
+class Teacher(Greedy):
+    """Also gives its logits over the task's actions, and its features if those are wanted."""
 
     def __init__(self, network: Network, compute: Compute, task: int, temperature: float, features: bool) -> None:
         super().__init__(network, compute, task)
-        self.feature_width = network.top.spec.layers[-1].width if features else 0
-        self.width = len(network.tasks[task].actions) + self.feature_width
+        self._actions, self._features = len(network.tasks[task].actions), features * network.top.spec.layers[-1].width
+        self.extras = {TEACHER_LOGITS: self._actions} | ({TEACHER_FEATURES: self._features} if features else {})
         self._temperature = temperature if network.top.spec.outputs == "values" else 1.0  # a student has logits
 
-    @torch.no_grad()
-    def _outputs(self, stacks: Tensor) -> Tensor:
-        trace = self.network.top.trace(self.network.prepare(stacks, self.task, self._dtype))
-        logits = self.network.of_task(trace.before[HEAD], self.task) / self._temperature
-        return torch.cat([logits, trace.features[:, : self.feature_width].float()], dim=1)
+    def _outputs(self, observation: Tensors) -> Tensor:
+        activations = self.network.activations(observation, self._task, self._dtype)[-1]
+        logits = self.network.of_task(activations.before[HEAD], self._task) / self._temperature
+        return torch.cat([logits, activations.features[:, : self._features].float()], dim=1)
+
+    def _decision(self, outputs: np.ndarray) -> Decision:
+        parts = np.split(outputs, [self._actions], axis=1)
+        return super()._decision(parts[0])._replace(extras=dict(zip(self.extras, parts, strict=False)))
 
 
-def explore(count: int, actions: int, epsilon: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Random actions, and which of them are to be played."""
-    exploring = rng.random(count) < epsilon
-    return rng.integers(actions, size=count), exploring
+class EpsilonGreedy(Policy):
+    """With no policy to wrap, it plays at random."""
+
+    def __init__(self, action_count: int, greedy: Policy | None = None, epsilon: Schedule | float = 0.0) -> None:
+        self._action_count, self._greedy, self.stack = action_count, greedy, greedy.stack if greedy else 1
+        self._epsilon = epsilon if greedy else 1.0
+
+    def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
+        exploratory = rng.random(count := len(observation[FRAME])) < self.scalars(step)["epsilon"]
+        random = rng.integers(self._action_count, size=count)
+        if self._greedy is None or exploratory.all():
+            return lambda: Decision(random, exploratory, {})
+        greedy = self._greedy.decide(observation, step, rng)
+        return lambda: Decision(np.where(exploratory, random, greedy().actions), exploratory, {})
+
+    def scalars(self, step: int) -> dict[str, float]:
+        return {"epsilon": self._epsilon(step) if callable(self._epsilon) else self._epsilon}
 
 
-def epsilon_greedy(
-    player: Player | Remembering | None, stacks: np.ndarray, actions: int, epsilon: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """An action for each stack, and which of them are exploratory. With no player, all are."""
-    chosen, exploring = explore(len(stacks), actions, epsilon if player else 1, rng)
-    if player and not exploring.all():
-        chosen = np.where(exploring, chosen, player(stacks).argmax(1))
-    return chosen, exploring
+class Taught(Policy):
+    """A teacher is asked once about each step, and picks the share `guidance` of the exploratory actions."""
+
+    def __init__(self, pupil: Policy, teacher: Policy, guidance: Schedule = lambda step: 0.0) -> None:
+        self._pupil, self._teacher, self._guidance = pupil, teacher, guidance
+        self.stack, self.extras, self.network = max(pupil.stack, teacher.stack), teacher.extras, teacher.network
+
+    def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
+        pupil, teacher = (policy.decide(observation, step, rng) for policy in (self._pupil, self._teacher))
+
+        def decision() -> Decision:
+            (actions, exploratory, _), advice = pupil(), teacher()
+            guided = exploratory & (rng.random(len(actions)) < self._guidance(step))
+            return Decision(np.where(guided, advice.actions, actions), exploratory, advice.extras)
+
+        return decision
+
+    def scalars(self, step: int) -> dict[str, float]:
+        return self._pupil.scalars(step)
+
+
+class Cached(Policy):
+    """For a network whose weights are not changing. One that is stuck sees the same few stacks again and again."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._recent: deque[tuple[bytes, Decision]] = deque(maxlen=4)
+
+    def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
+        key = b"".join(stacks.tobytes() for stacks in observation.values())
+        if (decision := next((decision for seen, decision in self._recent if seen == key), None)) is None:
+            self._recent.append((key, decision := self._policy.decide(observation, step, rng)()))
+        return lambda: decision

@@ -1,35 +1,66 @@
 """Replay that stores each frame once, and builds stacks and n-step returns when it is sampled."""
 
-import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from headstart.envs.observations import FrameFormat
+from headstart.envs.observations import FRAME, FrameFormat, Observation
 from headstart.learning.calls import upload
 from headstart.learning.losses import n_step_return
 from headstart.learning.novelty import Novelty
 from headstart.learning.state import Ring, Stateful
-
-# The columns of `links`, before the numbers of the frames that a transition spans, and those of `values`.
-_ACTION, _STOPS_WINDOW, _FRAMES = 0, 1, 2
-_REWARD, _DISCOUNT, _NOTES = 0, 1, 2
+from headstart.networks.encoder import Tensors
 
 
-class Transitions(NamedTuple):
-    stacks: Tensor
-    actions: Tensor
-    returns: Tensor
-    discounts: Tensor  # of the value at `next_stacks`; 0 where the bootstrap ends
-    next_stacks: Tensor
+class Transition(NamedTuple):
+    """One step in each of a few envs. Replay knows where each began."""
+
+    action: np.ndarray
+    reward: np.ndarray
+    discount: np.ndarray  # 0 where the bootstrap ends
+    next_frames: Observation
+    off_policy: np.ndarray  # an n-step return stops before such an action
+    extras: Mapping[str, np.ndarray]  # whatever else the policy said
+
+
+class Fields(Ring):
+    """A ring whose rows are named fields side by side, so that one copy stores them all, and one fetches them."""
+
+    def __init__(self, capacity: int, widths: Mapping[str, int], dtype: str, device: torch.device) -> None:
+        super().__init__(capacity, (sum(widths.values()),), dtype, device)
+        self._widths, self._dtype = widths, dtype
+
+    def add(self, **fields: np.ndarray) -> None:
+        self.append(np.column_stack([fields[name] for name in self._widths]).astype(self._dtype, copy=False))
+
+    def fetch(self, numbers: Tensor) -> dict[str, Tensor]:
+        """Each field as [*numbers.shape, width]."""
+        return dict(zip(self._widths, self[numbers].split(list(self._widths.values()), -1), strict=True))
+
+
+class ReplaySpec(NamedTuple):
+    size: int
+    num_envs: int
+    stack: int
+    formats: Mapping[str, FrameFormat]
+    extras: Mapping[str, int]  # the width of each
+
+    @property
+    def bytes(self) -> int:
+        frames = sum(each.bytes for each in self.formats.values())
+        return self.size * (frames + 8 * (self.stack + 4) + 4 * (3 + sum(self.extras.values())))
 
 
 class Replay(Stateful):
-    """Transitions are numbered as they come, lane after lane, so the one after number k is k + lanes.
+    """Transitions are numbered as they come, env after env, so the one after number k is k + num_envs.
 
-    A game of T steps takes T + 1 frames. Frames are therefore what runs out, and a transition goes with its oldest.
+    An episode of T steps takes T + 1 frames. Frames are therefore what runs out, and a transition is evicted with the
+    oldest of its own.
     """
 
     saved_attributes = (
@@ -40,136 +71,108 @@ class Replay(Stateful):
         "oldest",
         "span",
         "histories",
-        "game_begins",
+        "episode_begins",
         "novelty",
     )
 
-    def __init__(
-        self, size: int, lanes: int, stack: int, frames: FrameFormat, device: torch.device, notes: int = 0
-    ) -> None:
-        self.lanes = lanes
+    def __init__(self, spec: ReplaySpec, device: torch.device, novelty_bonus: float = 0.0) -> None:
+        size, self.num_envs, stack, formats, extras = spec
         self.device = device
-        self.frames = Ring(size + 2 * lanes * (stack + 1), frames.shape, frames.dtype, device)
-        self.links = Ring(size, (_FRAMES + stack + 1,), "int64", device)
-        self.values = Ring(size, (_NOTES + notes,), "float32", device)
-        self.oldest_frame_needed = Ring(size, (), "int64", torch.device("cpu"))  # by this or a later transition
+        room = size + 2 * self.num_envs * (stack + 1)
+        self.frames = {name: Ring(room, each.shape, each.dtype, device) for name, each in formats.items()}
+        self.links = Fields(size, {"action": 1, "stops_return": 1, "frames": stack + 1}, "int64", device)
+        self.values = Fields(size, {"reward": 1, "discount": 1, **extras}, "float32", device)
+        # By this or any later transition. It stays on the host, where eviction is decided.
+        self.oldest_frame_needed = Ring(size, (), "int64", device if device.type == "meta" else torch.device("cpu"))
         self.oldest = 0
         self.span = torch.zeros(2, dtype=torch.int64, device=device)  # `oldest` and the count written, on the device
-        self.histories = np.zeros((lanes, stack), np.int64)
-        self.game_begins = np.ones(lanes, np.int64)
-        self.novelty: Novelty | None = None
-
-    @staticmethod
-    def bytes_needed(size: int, stack: int, frames: FrameFormat, notes: int = 0) -> int:
-        return size * (frames.bytes + 8 * (_FRAMES + stack + 2) + 4 * (_NOTES + notes + 1))
+        self.histories = np.zeros((self.num_envs, stack), np.int64)  # the numbers of the frames in each env's stack
+        self.episode_begins = np.ones(self.num_envs, np.int64)
+        self.novelty = Novelty(novelty_bonus, size, device) if novelty_bonus else None
 
     def __len__(self) -> int:
         return self.links.written - self.oldest
 
-    def begin_game(self, lane: int, frame: np.ndarray) -> None:
-        """Until a game has enough frames of its own, its first one fills the stack."""
-        self.histories[lane] = self.frames.written
-        self.game_begins[lane] = 1
-        self.frames.append(frame[None])
+    def begin_episode(self, env_index: int, frames: Observation) -> None:
+        """Until an episode has enough frames of its own, its first one fills the stack."""
+        self.histories[env_index] = self.frames[FRAME].written
+        self.episode_begins[env_index] = 1
+        for name, ring in self.frames.items():
+            ring.append(frames[name][None])
         self._evict()
 
-    def add(
-        self,
-        actions: np.ndarray,
-        rewards: np.ndarray,
-        discounts: np.ndarray,
-        frames: np.ndarray,
-        notes: np.ndarray,
-        off_policy: np.ndarray,
-    ) -> None:
-        """One step in each of the next few lanes. `frames` is where they led. Returns stop at `off_policy`."""
-        first = self.links.written % self.lanes
-        lanes = slice(first, first + len(actions))
-        numbers = np.arange(self.frames.written, self.frames.written + len(actions))
-        links = np.column_stack([actions, self.game_begins[lanes] | off_policy, self.histories[lanes], numbers])
-        self.oldest_frame_needed.append(np.full(len(actions), self.histories.min()))
-        self.links.append(links)
-        self.values.append(np.column_stack([rewards, discounts, notes]).astype(np.float32))
-        self.frames.append(frames)
+    def add(self, transition: Transition) -> None:
+        """It is of the envs that come next in turn."""
+        count, first, frame = len(transition.action), self.links.written % self.num_envs, self.frames[FRAME].written
+        envs = slice(first, first + count)
+        frames = np.column_stack([self.histories[envs], np.arange(frame, frame + count)])
+        self.oldest_frame_needed.append(np.full(count, self.histories.min()))
+        self.links.add(
+            action=transition.action, stops_return=self.episode_begins[envs] | transition.off_policy, frames=frames
+        )
+        self.values.add(reward=transition.reward, discount=transition.discount, **transition.extras)
+        for name, ring in self.frames.items():
+            ring.append(transition.next_frames[name])
         if self.novelty:
-            self.novelty.count(frames)
-        self.histories[lanes] = links[:, _FRAMES + 1 :]
-        self.game_begins[lanes] = 0
+            self.novelty.count(transition.next_frames[FRAME])
+        self.histories[envs], self.episode_begins[envs] = frames[:, 1:], 0
         self._evict()
-
-    def choose(self, draws: Tensor) -> Tensor:
-        """Transition numbers, from draws in [0, 1): 0 gives the oldest, and nearly 1 the newest."""
-        return self.span[0] + (draws * (self.span[1] - self.span[0])).long()
-
-    def stacks(self, numbers: Tensor) -> Tensor:
-        return self.frames[self.links[numbers][:, _FRAMES:-1]]
-
-    def notes(self, numbers: Tensor) -> Tensor:
-        return self.values[numbers][:, _NOTES:]
-
-    def transitions(self, numbers: Tensor, n_step: int = 1, reward_unit: Tensor | None = None) -> Transitions:
-        """A window is shorter than `n_step` where its game ends, at an off-policy step, or at the newest step."""
-        links = self.links[numbers]
-        if n_step == 1:
-            returns, discounts = self._rewards_and_discounts(numbers, reward_unit)
-            last_links = links
-        else:
-            window = numbers[:, None] + torch.arange(0, n_step * self.lanes, self.lanes, device=self.device)
-            goes_on = (window < self.span[1]) & (self.links[window][..., _STOPS_WINDOW] == 0)
-            inside = (goes_on | (window == numbers[:, None])).cumprod(1)
-            last = numbers + (inside.sum(1) - 1) * self.lanes
-            returns, discounts = n_step_return(
-                *self._rewards_and_discounts(window.minimum(last[:, None]), reward_unit), inside.bool()
-            )
-            last_links = self.links[last]
-        stacks, next_stacks = self.frames[links[:, _FRAMES:-1]], self.frames[last_links[:, _FRAMES + 1 :]]
-        return Transitions(stacks, links[:, _ACTION], returns, discounts, next_stacks)
-
-    def _rewards_and_discounts(self, numbers: Tensor, unit: Tensor | None) -> tuple[Tensor, Tensor]:
-        values = self.values[numbers]
-        rewards = values[..., _REWARD] if unit is None else values[..., _REWARD] / unit.to(self.device)
-        return rewards + self.novelty.bonus(numbers) if self.novelty else rewards, values[..., _DISCOUNT]
 
     def _evict(self) -> None:
         self.oldest = max(self.oldest, self.links.first)
-        needed = self.oldest_frame_needed.rows.numpy()
-        while self.oldest < self.links.written and needed[self.oldest % len(needed)] < self.frames.first:
+        needed, first_frame = self.oldest_frame_needed.rows.numpy(), self.frames[FRAME].first
+        while self.oldest < self.links.written and needed[self.oldest % len(needed)] < first_frame:
             self.oldest += 1
         upload(np.array([self.oldest, self.links.written]), self.span)
 
 
-class Priorities(Stateful):
-    """Prioritised sampling (Schaul et al., 2016) in two draws: a block of slots, then a slot within it."""
+@dataclass
+class Transitions:
+    """Some of a replay's transitions, on the learner's device. Only the fields that are asked for are fetched."""
 
-    saved_attributes = ("weights", "largest", "admitted", "evicted")
+    replay: Replay
+    numbers: Tensor
+    device: torch.device
 
-    def __init__(self, replay: Replay, exponent: float) -> None:
-        self._replay, self._exponent = replay, exponent
-        side = math.isqrt(replay.links.capacity - 1) + 1
-        self.weights = torch.zeros(side, side, device=replay.device)
-        self.largest = torch.ones((), device=replay.device)
-        self.admitted = self.evicted = 0
+    @cached_property
+    def observation(self) -> Tensors:
+        return self._frames(self._links["frames"][:, :-1])
 
-    def catch_up(self) -> None:
-        """Forget the transitions that have gone, and give new ones the largest priority so far."""
-        replay = self._replay
-        gone = torch.arange(self.evicted, min(replay.oldest, self.admitted), device=replay.device)
-        new = torch.arange(max(self.admitted, replay.oldest), replay.links.written, device=replay.device)
-        self.weights.view(-1)[gone % replay.links.capacity] = 0
-        self.weights.view(-1)[new % replay.links.capacity] = self.largest
-        self.evicted, self.admitted = replay.oldest, replay.links.written
+    @property
+    def action(self) -> Tensor:
+        return self._links["action"][:, 0].to(self.device)
 
-    def choose(self, block_draws: Tensor, slot_draws: Tensor) -> tuple[Tensor, Tensor]:
-        """Transition numbers, and their priorities."""
-        totals = self.weights.sum(1).double().cumsum(0)
-        blocks = torch.searchsorted(totals, (1 - block_draws) * totals[-1])
-        within = self.weights[blocks].double().cumsum(1)
-        places = torch.searchsorted(within, (1 - slot_draws[:, None]) * within[:, -1:])[:, 0]
-        oldest, capacity = self._replay.span[0], self._replay.links.capacity
-        return oldest + (blocks * len(self.weights) + places - oldest) % capacity, self.weights[blocks, places]
+    def extra(self, name: str) -> Tensor:
+        return self.replay.values.fetch(self.numbers)[name].to(self.device)
 
-    def update(self, numbers: Tensor, errors: Tensor) -> None:
-        priorities = (errors.abs().nan_to_num(1.0, 1.0) + 1e-6) ** self._exponent
-        slots = numbers % self._replay.links.capacity
-        self.weights.view(-1).scatter_reduce_(0, slots, priorities, "amax", include_self=False)
-        torch.maximum(self.largest, priorities.max(), out=self.largest)
+    def after(self, n_step: int = 1, reward_unit: Tensor | None = None) -> tuple[Tensor, Tensor, Tensors]:
+        """The n-step return, the discount of what follows it, and the observation there.
+
+        A return is shorter where its episode ends, before an off-policy action, and at the newest step.
+        """
+        replay, numbers, stride = self.replay, self.numbers, self.replay.num_envs
+        if n_step == 1:
+            (returns, discounts), last_links = self._rewards_and_discounts(numbers, reward_unit), self._links
+        else:
+            window = numbers[:, None] + torch.arange(0, n_step * stride, stride, device=replay.device)
+            goes_on = (window < replay.span[1]) & (replay.links.fetch(window)["stops_return"][..., 0] == 0)
+            inside = (goes_on | (window == numbers[:, None])).cumprod(1)
+            last = numbers + (inside.sum(1) - 1) * stride
+            rewards, discounts = self._rewards_and_discounts(window.minimum(last[:, None]), reward_unit)
+            (returns, discounts), last_links = (
+                n_step_return(rewards, discounts, inside.bool()),
+                replay.links.fetch(last),
+            )
+        return returns.to(self.device), discounts.to(self.device), self._frames(last_links["frames"][:, 1:])
+
+    @cached_property
+    def _links(self) -> dict[str, Tensor]:
+        return self.replay.links.fetch(self.numbers)
+
+    def _frames(self, numbers: Tensor) -> Tensors:
+        return {name: ring[numbers].to(self.device) for name, ring in self.replay.frames.items()}
+
+    def _rewards_and_discounts(self, numbers: Tensor, unit: Tensor | None) -> tuple[Tensor, Tensor]:
+        values, novelty = self.replay.values.fetch(numbers), self.replay.novelty
+        rewards = values["reward"][..., 0] if unit is None else values["reward"][..., 0] / unit.to(numbers.device)
+        return rewards + novelty.bonus(numbers) if novelty else rewards, values["discount"][..., 0]

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from headstart.envs.observations import FRAME, Observation
 from headstart.learning.state import Stateful
 from headstart.networks.column import Column
 from headstart.networks.normaliser import Normaliser
@@ -27,9 +28,9 @@ class RewardScale(Stateful):
         self.scale: float | None = None
         self._has_values = has_values
 
-    def see(self, rewards: np.ndarray) -> None:
+    def see(self, observation: Observation, rewards: np.ndarray) -> None:
         sizes = np.abs(rewards)
-        self.largest = max(self.largest, float(sizes.max()))
+        self.largest = max(self.largest, float(sizes.max(initial=0)))
         if self.scale is None:
             self.first_sizes = np.concatenate([self.first_sizes, sizes[sizes > 0]])
 
@@ -65,7 +66,8 @@ class InputRange:
         self._column, self._weights_learn = column, weights_learn
         self._limits: tuple[np.ndarray, np.ndarray] | None = None  # not known until the normalisers are fitted
 
-    def see(self, frames: np.ndarray) -> None:
+    def see(self, observation: Observation, rewards: np.ndarray) -> None:
+        frames = observation[FRAME]
         if self._limits is not None and not ((frames < self._limits[0]) | (frames > self._limits[1])).any():
             return
         first, *_ = normalisers = cast(list[Normaliser], list(self._column.statistics))

@@ -18,5 +18,8 @@ def rate_factor(step: int, settings: Settings, steps: int) -> float:
     return linear(step, 1.0, settings.learning_rate_end_ratio, steps)
 
 
-def importance_exponent(step: int, settings: Settings) -> float:
-    return linear(step, settings.importance_exponent, 1.0, settings.schedule_steps)
+def q_learning(step: int, settings: Settings) -> dict[str, float]:
+    return {
+        "learning_rate": settings.learning_rate * rate_factor(step, settings, settings.schedule_steps),
+        "importance_exponent": linear(step, settings.importance_exponent, 1.0, settings.schedule_steps),
+    }

@@ -50,8 +50,7 @@ class Stateful:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in self.saved_attributes:
-            if name in state or getattr(self, name) is not None:  # a part that is off may be newer than the state
-                setattr(self, name, restored(getattr(self, name), state[name]))
+            setattr(self, name, restored(getattr(self, name), state[name]))
 
 
 def state_of(value: Any) -> Any:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
+from headstart.methods.parts import architecture_of, dqn_phases, inherit
 from headstart.methods.parts.distil import is_one_student, student_name, student_of_sources
-from headstart.methods.parts.inherit import architecture_of, inherit
-from headstart.methods.parts.reinforce import reinforce
 from headstart.methods.registry import method
-from headstart.networks.agent import Agent
 from headstart.training.phases import Phase
 from headstart.training.run import Run
+from headstart.training.sources import Source
 
 
-def _like_a_given_student(sources: Sequence[Agent]) -> dict[str, Any]:
+def _like_a_given_student(sources: Sequence[Source]) -> dict[str, Any]:
     return architecture_of(sources) if is_one_student(sources) else {}
 
 
@@ -20,4 +19,4 @@ def _like_a_given_student(sources: Sequence[Agent]) -> dict[str, Any]:
 def actor_mimic(run: Run) -> list[Phase]:
     student, distillation = student_of_sources(run)
     network, copy_weights = inherit(run, student_name(run), student)
-    return [*distillation, copy_weights, *reinforce(run, network)]
+    return [*distillation, copy_weights, *dqn_phases(run, network)]

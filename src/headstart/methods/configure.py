@@ -1,7 +1,7 @@
 """From what the user asked for to a run's config: a new one, or the stored one, checked against the request."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,14 @@ from typing import Any
 from headstart.envs.task import EnvLike, Task, open_task
 from headstart.errors import UsageError
 from headstart.methods.parts.distil import distill, lessons
-from headstart.methods.registry import Method, find_method
-from headstart.networks.agent import Agent
+from headstart.methods.registry import Method, find_method, load_built_in
 from headstart.settings.presets import maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
-from headstart.storage import PathLike
-from headstart.training.costs import record_source
 from headstart.training.episode_cap import episode_cap
 from headstart.training.folder import RunConfig, kept_source
+from headstart.training.sources import Source, SourceLike, open_source
 
-Source = PathLike | Agent
-
-DISTILL = Method("distill", distill, "some", {}, distils=False)
+DISTILL = Method("distill", distill, "some")
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,7 @@ class Request:
     env_args: Mapping[str, Any] = field(default_factory=dict)
     method: str | None = None
     preset: str | None = None
-    sources: Sequence[Source] = ()
+    sources: Sequence[SourceLike] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     practice_only: bool = False
     practice_from: Path | None = None
@@ -40,45 +36,45 @@ class Request:
 
 
 def method_of(request: Request, name: str) -> Method:
+    load_built_in()  # their settings may be given to any method
     return DISTILL if request.env is None else find_method(name)
 
 
-def open_source(source: Source) -> Agent:
-    """A copy that a run may move to its device."""
-    if not isinstance(source, str | os.PathLike | Agent):
-        raise UsageError(f"A source is a run folder, an agent file or a loaded agent, not a {type(source).__name__}.")
-    return source.copy() if isinstance(source, Agent) else Agent.load(source)
+def new_config(request: Request) -> tuple[RunConfig, list[Source]]:
+    method_of(request, request.method or "dqn").check_source_count(len(request.sources))
+    sources = [open_source(source) for source in request.sources]
+    records = tuple(source.record() for source in sources)
+    return config_for(request, sources).model_copy(update={"sources": records}), sources
 
 
-def new_config(request: Request) -> tuple[RunConfig, list[Agent]]:
+def config_for(request: Request, sources: Sequence[Source]) -> RunConfig:
+    """All of a new run's config but the records of its sources."""
     name = DISTILL.name if request.env is None else request.method or "dqn"
     method, preset = method_of(request, name), request.preset or "fast"
-    method.check_source_count(len(request.sources))
-    sources = [open_source(source) for source in request.sources]
+    for source in (each for each in sources if method.needs not in each.offers):
+        raise UsageError(f"The method {name} needs a source's {method.needs}, and {source.name} has none.")
     if request.env is None:
         tasks = [lesson.task for lesson in lessons(sources)]
         settings = student_settings(tasks, preset, request.settings)
     else:
         tasks = [request.task or _open_task(request, request.env, request.env_args, "auto")]
-        settings = task_settings(tasks[0], preset, request.settings, method.defaults_for(sources))
-    records = tuple(record_source(source.name, source.digest()) for source in sources)
+        settings = task_settings(tasks[0], preset, request.settings, method, sources)
     return RunConfig(
         method=name,
         preset=preset,
         tasks=tuple(tasks),
-        sources=records,
         settings=settings.as_dict(),
         practice_only=request.practice_only,
         practice_from=os.path.relpath(request.practice_from, request.out) if request.practice_from else None,
-    ), sources
+    )
 
 
-def task_settings(task: Task, preset: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Settings:
+def task_settings(
+    task: Task, preset: str, given: Mapping[str, Any], method: Method, sources: Sequence[Source] = ()
+) -> Settings:
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
-    settings = resolve(task.kind, preset, given, {**budget, **defaults})
-    if "max_episode_steps" in {*given, *defaults}:
-        return settings
-    return settings.model_copy(update={"max_episode_steps": episode_cap(task, settings)})
+    defaults = {**budget, **method.defaults_for(sources)}
+    return _with_episode_cap(resolve(task.kind, preset, given, defaults, method.settings), [task], {*given, *defaults})
 
 
 def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any]) -> Settings:
@@ -87,13 +83,16 @@ def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any
     steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
     defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0}
     defaults |= {f"distill_{name}": value for name, value in given.items() if f"distill_{name}" in SETTING_NAMES}
-    settings = resolve(tasks[0].kind, preset, given, defaults)
-    if "max_episode_steps" in given:
+    return _with_episode_cap(resolve(tasks[0].kind, preset, given, defaults), tasks, given)
+
+
+def _with_episode_cap(settings: Settings, tasks: Sequence[Task], chosen: Container[str]) -> Settings:
+    if "max_episode_steps" in chosen:
         return settings
     return settings.model_copy(update={"max_episode_steps": max(episode_cap(task, settings) for task in tasks)})
 
 
-def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, list[Agent]]:
+def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, list[Source]]:
     _check_same(
         request,
         "command",
@@ -104,6 +103,7 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
         _check_same(request, "method", request.method.rpartition(":")[2], stored.method.rpartition(":")[2])
     if request.preset:
         _check_same(request, "preset", request.preset, stored.preset)
+    method_of(request, request.method or "dqn")  # so that its settings are known
     settings, sources = _continued_settings(request, stored), _continued_sources(request, stored)
     if request.env is None:
         tasks = tuple(lesson.task for lesson in lessons(sources))
@@ -121,14 +121,14 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
 def _continued_settings(request: Request, stored: RunConfig) -> dict[str, Any]:
     """The stored ones, with a larger budget if that is asked for. The machine's settings start afresh each time."""
     defaults = Settings().as_dict()
-    kept = validate(stored.settings).as_dict() | {name: defaults[name] for name in MACHINE_SETTINGS}
-    asked = validate(kept | dict(request.settings)).as_dict()
+    kept = validate({}, stored.settings).as_dict() | {name: defaults[name] for name in MACHINE_SETTINGS}
+    asked = validate(request.settings, kept).as_dict()
     if asked["steps"] > kept["steps"]:
         kept |= {"steps": asked["steps"], "max_episodes": None}
     for name in request.settings:
         if name in MACHINE_SETTINGS:
             kept[name] = asked[name]
-        _check_same(request, name, asked[name], kept[name])
+        _check_same(request, name, asked[name], kept.get(name, asked[name]))
     return kept
 
 
@@ -145,13 +145,13 @@ def _open_task(request: Request, env: EnvLike, env_args: Mapping[str, Any], defa
     return open_task(env, env_args, layout)
 
 
-def _continued_sources(request: Request, stored: RunConfig) -> list[Agent]:
+def _continued_sources(request: Request, stored: RunConfig) -> list[Source]:
     if request.sources:
         _check_same(request, "number of sources", len(request.sources), len(stored.sources))
     sources = []
     for index, record in enumerate(stored.sources):
         given, kept = request.sources[index] if request.sources else record.path, kept_source(request.out, index)
-        is_gone = not isinstance(given, Agent) and Path(given) == Path(record.path) and not Path(given).exists()
+        is_gone = isinstance(given, str | os.PathLike) and Path(given) == Path(record.path) and not Path(given).exists()
         source = open_source(kept if kept.exists() and (is_gone or not request.sources) else given)
         if source.digest() != record.digest:
             raise UsageError(

@@ -1,7 +1,6 @@
 """Fine-tuning: start from a source's weights."""
 
-from headstart.methods.parts.inherit import architecture_of, inherit
-from headstart.methods.parts.reinforce import reinforce
+from headstart.methods.parts import architecture_of, dqn_phases, inherit
 from headstart.methods.registry import method
 from headstart.training.phases import Phase
 from headstart.training.run import Run
@@ -11,4 +10,4 @@ from headstart.training.run import Run
 def finetune(run: Run) -> list[Phase]:
     (source,) = run.sources
     network, copy_weights = inherit(run, source.name, source.network)
-    return [copy_weights, *reinforce(run, network)]
+    return [copy_weights, *dqn_phases(run, network)]

@@ -1,42 +1,43 @@
 """Kickstarting (Schmitt et al., 2018; Agarwal et al., 2022): DQN that also mimics a teacher, until it has caught up."""
 
-from headstart.envs.batch import EnvBatch, Episode
+from typing import Annotated
+
 from headstart.learning import schedules
-from headstart.learning.policies import Player, Teacher
+from headstart.learning.mimic import MimicLoss
+from headstart.learning.policies import Greedy, Policy, Taught
 from headstart.learning.state import Stateful
-from headstart.methods.parts.inherit import report
-from headstart.methods.parts.reinforce import Guide, new_network, reinforce
+from headstart.methods.parts import dqn_phases, new_network
+from headstart.methods.parts.q_learning import exploring
 from headstart.methods.registry import method
-from headstart.networks.actions import match_actions
-from headstart.networks.network import Network
-from headstart.networks.transfer import check_can_see, for_task
+from headstart.settings.schema import RL_ONLY, Length, MethodSettings, PositiveCount, Rate
 from headstart.training import evaluation
-from headstart.training.phases import Phase
+from headstart.training.actor import Actor
+from headstart.training.phases import Phase, Session
 from headstart.training.run import Run
-from headstart.training.stalls import handles_stalls
 
 CHECKS = 5
-GAMES_PER_CHECK = 4
-CHECK_EPSILON = 0.05
+CHECK = evaluation.Protocol(episodes=4, epsilon=0.05)
 GUIDED_SHARE = 0.5  # of the exploratory actions, at first; the rest stay random
 
 
-@method("kickstart", sources="one")
+class KickstartSettings(MethodSettings):
+    kickstart_weight: Annotated[Rate, RL_ONLY] = 1.0
+    kickstart_steps: Annotated[PositiveCount, Length(0.5), RL_ONLY] = 30_000
+
+    presets = {("fast", "atari"): {"kickstart_steps": 200_000}, ("paper", "atari"): {"kickstart_steps": 2_000_000}}  # noqa: RUF012
+
+
+@method("kickstart", sources="one", needs="policy", settings=KickstartSettings)
 def kickstart(run: Run) -> list[Phase]:
-    (source,) = run.sources
-    check_can_see(source.name, source.network, run.task)
-    matched = match_actions(source.name, source.network.top.spec.actions, run.task)
+    (source,), own, temperature = run.sources, KickstartSettings.of(run.settings), run.settings.temperature
     network = new_network(run)
-    run.transfer = report(run, network, {source.name: matched})
-    teacher_network = run.keep("teacher", for_task(source.network, run.task))
-    lead = run.keep("lead", TeachersLead(run, teacher_network, network))
-    guide = Guide(
-        Teacher(teacher_network, run.compute, 0, run.settings.temperature, features=False),
-        weight=lambda step: run.settings.kickstart_weight * lead.at(step),
-        guidance=lambda step: GUIDED_SHARE * lead.at(step),
-        chores=[lead],
-    )
-    return reinforce(run, network, guide)
+    teacher, network.inheritance.actions[source.name] = source.policy(run.task, run.compute, temperature)
+    if teacher.network:
+        run.keep("teacher", teacher.network)
+    lead = run.keep("lead", TeachersLead(teacher, Greedy(network, run.compute), own.kickstart_steps))
+    policy = Taught(exploring(run, network), teacher, guidance=lambda step: GUIDED_SHARE * lead.at(step))
+    mimic = MimicLoss(temperature, weight=lambda step: own.kickstart_weight * lead.at(step))
+    return dqn_phases(run, network, policy, {"mimic": mimic}, periodic=[lead])
 
 
 class TeachersLead(Stateful):
@@ -44,43 +45,32 @@ class TeachersLead(Stateful):
 
     saved_attributes = ("checks", "lead", "random_score", "teacher_score")
 
-    def __init__(self, run: Run, teacher: Network, student: Network) -> None:
+    def __init__(self, teacher: Policy, student: Policy, steps: int) -> None:
         self.checks = 0
         self.lead = 1.0
         self.random_score = self.teacher_score = 0.0
-        self._run = run
-        self._teacher, self._student = Player(teacher, run.compute), Player(student, run.compute)
-        self._stack = max(teacher.stack, student.stack)
+        self._teacher, self._student, self._steps = teacher, student, steps
 
     def at(self, step: int) -> float:
         """However the checks go, the teacher is gone by `kickstart_steps`."""
-        return min(self.lead, schedules.linear(step, 1.0, 0.0, self._run.settings.kickstart_steps))
+        return min(self.lead, schedules.linear(step, 1.0, 0.0, self._steps))
 
     @property
     def next_step(self) -> int | None:
-        return (
-            self.checks * self._run.settings.kickstart_steps // CHECKS if self.lead and self.checks < CHECKS else None
-        )
+        return self.checks * self._steps // CHECKS if self.lead and self.checks < CHECKS else None
 
-    def do(self) -> None:
-        settings, (actor,) = self._run.settings, self._run.parts["training"].loop.actors
-        # So that checks take far fewer steps than training.
-        cap = min(settings.max_episode_steps, max(500, settings.kickstart_steps // 100))
-        with self._run.ledger.timing("kickstart"), actor.lending_envs(GAMES_PER_CHECK, self._stack, cap) as games:
-            players = [self._student] if self.checks else [None, self._teacher]
-            results = [self._play(games, player) for player in players]
-        scores = [evaluation.mean_score(games) for games in results]
+    def do(self, session: Session, actor: Actor) -> None:
+        run, stack = session.run, max(self._teacher.stack, self._student.stack)
+        cap = min(run.settings.max_episode_steps, max(500, self._steps // 100))  # far fewer steps than training takes
+        policies, seed = [self._student] if self.checks else [None, self._teacher], run.seed("kickstart", self.checks)
+        with run.ledger.timing("kickstart"), actor.lending_envs(CHECK.episodes, stack, cap) as envs:
+            results = [evaluation.play(envs, policy, CHECK, seed, session.tick) for policy in policies]
+        scores = list(map(evaluation.mean_score, results))
         if not self.checks:
             self.random_score, self.teacher_score = scores
         gain = self.teacher_score - self.random_score
         self.lead = min(self.lead, max(0.0, self.teacher_score - scores[0]) / gain) if gain > 0 else 0.0
         if gain <= 0:
-            self._run.ledger.warn("The teacher plays this task no better than random actions do, so it is not used.")
+            run.ledger.warn("The teacher plays this task no better than random actions do, so it is not used.")
         self.checks += 1
-        self._run.ledger.count_samples("kickstart", sum(game.length for games in results for game in games))
-
-    def _play(self, games: EnvBatch, player: Player | None) -> list[Episode]:
-        protocol = evaluation.Protocol(
-            GAMES_PER_CHECK, CHECK_EPSILON, 0, handles_stalls(self._run.task, self._run.config.preset)
-        )
-        return evaluation.play(games, player, protocol, self._run.seed("kickstart", self.checks), self._run.tick)
+        run.ledger.count_samples("kickstart", sum(episode.length for episodes in results for episode in episodes))

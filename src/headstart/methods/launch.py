@@ -12,6 +12,7 @@ from headstart.training.folder import CONFIG_FILE, RunConfig, Summary
 from headstart.training.progress import OnProgress
 from headstart.training.run import Run
 from headstart.training.runner import Runner
+from headstart.training.sources import Source
 
 logger = logging.getLogger("headstart")
 
@@ -56,9 +57,9 @@ def _holds_a_run(out: Path) -> bool:
     return folder.is_run(out) and bool(folder.read_config(out))
 
 
-def _build(request: Request, config: RunConfig, sources: list[Agent], on_progress: OnProgress | None) -> Runner:
+def _build(request: Request, config: RunConfig, sources: list[Source], on_progress: OnProgress | None) -> Runner:
     run = Run(request.out, config, sources)
-    return Runner(run, method_of(request, request.method or config.method).recipe(run), on_progress)
+    return Runner(run, method_of(request, request.method or config.method).recipe(run), sources, on_progress)
 
 
 def _result(out: Path, config: RunConfig, summary: Summary, resumed_from: int) -> RunResult:

@@ -1,16 +1,15 @@
 """Progressive networks (Rusu et al., 2016): a new column that also reads every frozen column of the sources."""
 
 from headstart.errors import UsageError
-from headstart.methods.parts.columns import column_beside
-from headstart.methods.parts.reinforce import new_network, reinforce
+from headstart.methods.parts import dqn_phases, new_network, progressive_network
 from headstart.methods.registry import method
 from headstart.training.phases import Phase
 from headstart.training.run import Run
 
 
-@method("progressive", sources="any")
+@method("progressive", sources="any", freezes=True)
 def progressive(run: Run) -> list[Phase]:
     sources = {source.name: source.network for source in run.sources}
     if not (sources or run.settings.random_columns):
-        raise UsageError("The method progressive needs a source. Give each with --from, or --set random_columns=true.")
-    return reinforce(run, column_beside(run, sources or {"a random column": new_network(run)}))
+        raise UsageError("The method progressive needs a source. Give one, or set random_columns=true.")
+    return dqn_phases(run, progressive_network(run, sources or {"a random column": new_network(run)}))

@@ -1,66 +1,83 @@
-"""Methods by name."""
+"""Methods by name, and what each declares about itself. Nothing else knows a method's name."""
 
 import importlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from headstart.envs.modules import import_module_of
 from headstart.errors import UsageError, unknown
+from headstart.settings.schema import MethodSettings
 
-if TYPE_CHECKING:
-    from headstart.networks.agent import Agent
+if TYPE_CHECKING:  # these need torch, which `headstart --help` does not wait for
     from headstart.training.phases import Phase
     from headstart.training.run import Run
+    from headstart.training.sources import Offer, Source
 
 Recipe = Callable[["Run"], list["Phase"]]
-Defaults = Mapping[str, Any] | Callable[[Sequence["Agent"]], Mapping[str, Any]]
+Defaults = Mapping[str, Any] | Callable[[Sequence["Source"]], Mapping[str, Any]]
 SourceCount = Literal["none", "one", "some", "any"]
 
-BUILT_IN = ("dqn", "practice", "finetune", "actor_mimic", "progressive", "nested", "kickstart")
+# Each is registered by the module of its name, in this package.
+BUILT_IN = (
+    "dqn",
+    "practice",
+    "iterative-practice",
+    "finetune",
+    "actor-mimic",
+    "progressive",
+    "nested",
+    "kickstart",
+    "ewc",
+)
 
 
 @dataclass(frozen=True)
 class Method:
     name: str
     recipe: Recipe
-    sources: SourceCount
-    defaults: Defaults
-    distils: bool  # whether it starts from a student of its sources, which a study can train once and share
+    sources: SourceCount = "none"
+    defaults: Defaults = field(default_factory=dict)  # they go over the preset's, and may depend on the sources
+    settings: type[MethodSettings] = MethodSettings
+    needs: "Offer" = "network"  # of each source
+    distils: bool = False  # it starts from a student of its sources, which a study can train once and share
+    freezes: bool = False  # its agent holds frozen columns of what it started from
 
     def check_source_count(self, count: int) -> None:
         if self.sources == "none" and count:
-            takers = ", ".join(name for name, each in _METHODS.items() if each.sources != "none")
-            raise UsageError(f"The method {self.name} takes no sources. Drop --from, or give a --method of: {takers}.")
-        if self.sources == "one" and count != 1:
-            raise UsageError(f"The method {self.name} takes exactly one source, not {count}. Give it with --from.")
-        if self.sources == "some" and not count:
-            raise UsageError(f"The method {self.name} needs at least one source. Give each with --from.")
+            takers = ", ".join(name for name, each in METHODS.items() if each.sources != "none")
+            raise UsageError(f"The method {self.name} takes no sources. Drop them, or choose one of: {takers}.")
+        if (self.sources == "one" and count != 1) or (self.sources == "some" and not count):
+            wanted = f"{'exactly' if self.sources == 'one' else 'at least'} one source, not {count}"
+            raise UsageError(f"The method {self.name} needs a source: {wanted}. Use --from, or `sources` in a study.")
 
-    def defaults_for(self, sources: Sequence["Agent"]) -> Mapping[str, Any]:
+    def defaults_for(self, sources: Sequence["Source"]) -> Mapping[str, Any]:
         return self.defaults(sources) if callable(self.defaults) else self.defaults
 
 
-_METHODS: dict[str, Method] = {}
+METHODS: dict[str, Method] = {}
 
 
 def method(
-    name: str, sources: SourceCount = "none", defaults: Defaults | None = None, distils: bool = False
+    name: str, sources: SourceCount = "none", defaults: Defaults | None = None, **declared: Any
 ) -> Callable[[Recipe], Recipe]:
-    """Register a recipe. Its `defaults` go over the preset's, and may depend on the sources."""
+    """Register a recipe. It may declare any field of `Method`."""
 
     def register(recipe: Recipe) -> Recipe:
-        _METHODS[name] = Method(name, recipe, sources, defaults or {}, distils)
+        METHODS[name] = Method(name, recipe, sources, defaults or {}, **declared)
         return recipe
 
     return register
 
 
+def load_built_in() -> None:
+    for name in BUILT_IN:
+        importlib.import_module(f"headstart.methods.{name.replace('-', '_')}")
+
+
 def find_method(name: str) -> Method:
     """`module:name` imports the module first, as an env id does."""
-    for built_in in BUILT_IN:
-        importlib.import_module(f"headstart.methods.{built_in}")
-    name = import_module_of(name)
-    if name not in _METHODS:
-        raise unknown("method", name, _METHODS)
-    return _METHODS[name]
+    load_built_in()
+    if (name := import_module_of(name)) not in METHODS:
+        raise unknown("method", name, METHODS)
+    return METHODS[name]

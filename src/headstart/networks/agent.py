@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from pydantic import Field
 from torch import nn
 
 from headstart import storage
+from headstart.envs.observations import Observation
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.networks.dynamics import DynamicsHead
@@ -37,6 +39,23 @@ class Transfer(storage.Frozen):
     frozen_columns: tuple[str, ...] = ()
     laterals: tuple[str, ...] = ()  # the layers that read the frozen columns
     actions: dict[str, str] = Field(default_factory=dict)  # for each source, how its actions were matched
+
+    @classmethod
+    def of(cls, network: Network, freeze: Sequence[str]) -> Self | None:
+        top, (copied, actions) = network.top, (network.inheritance.copied, network.inheritance.actions)
+        columns = [" + ".join(task.name for task in each.spec.tasks) or "random" for each in network.all_columns[:-1]]
+        return (
+            cls(
+                copied=tuple(copied),
+                frozen=tuple(top.select(freeze)),
+                fresh=tuple(layer for layer in top.spec.layer_names if layer not in copied),
+                frozen_columns=tuple(columns),
+                laterals=tuple(top.feeds),
+                actions=actions,
+            )
+            if actions
+            else None
+        )
 
     def lines(self) -> list[str]:
         lists = self.model_dump(exclude={"actions"})
@@ -63,7 +82,7 @@ class Agent:
         self.name = name
         self.task_index = task_index
         self.dynamics: DynamicsHead | None = None  # only in the network that a run keeps from its practice
-        self._history: np.ndarray | None = None
+        self._history: Observation | None = None
 
     @property
     def task(self) -> Task:
@@ -90,16 +109,19 @@ class Agent:
         """One float32 value for each action (a student's are logits). The frame history stays as it is."""
         return self._outputs(self.stack_with(observation))
 
-    def stack_with(self, observation: Any) -> np.ndarray:
-        """The network's input, [stack, *frame], if this observation came next."""
-        depth, frames = self.network.stack, self.task.frames
-        already_stacked = self.task.kind == "atari" and np.shape(observation)[1:] == frames.shape[:2]
+    def stack_with(self, observation: Any) -> Observation:
+        """The network's input, each array as [stack, *frame], if this observation came next."""
+        depth, task = self.network.stack, self.task
+        already_stacked = task.kind == "atari" and np.shape(observation)[1:] == task.frames.shape[:2]
         try:
-            new = np.stack([frames.frame(each) for each in (observation if already_stacked else [observation])])
+            new = {
+                name: each.frames(observation if already_stacked else [observation])
+                for name, each in task.formats.items()
+            }
         except (ValueError, TypeError, KeyError, IndexError) as error:
-            raise UsageError(f"That is no observation of {self.task.name} ({error}). See agent.make_env().") from None
-        older = np.repeat(new[:1], depth, axis=0) if self._history is None else self._history
-        return np.concatenate([older, new])[-depth:]
+            raise UsageError(f"That is no observation of {task.name} ({error}). See agent.make_env().") from None
+        older = self._history or {name: np.repeat(frames[:1], depth, axis=0) for name, frames in new.items()}
+        return {name: np.concatenate([older[name], frames])[-depth:] for name, frames in new.items()}
 
     def copy(self) -> Self:
         return copy.deepcopy(self)
@@ -140,8 +162,10 @@ class Agent:
             return agent
 
     @torch.no_grad()
-    def _outputs(self, stack: np.ndarray) -> np.ndarray:
-        return self.network(torch.from_numpy(stack[None]), self.task_index)[0].numpy()
+    def _outputs(self, observation: Observation) -> np.ndarray:
+        return self.network(
+            {name: torch.from_numpy(each[None]) for name, each in observation.items()}, self.task_index
+        )[0].numpy()
 
     def _modules(self) -> nn.Module:
         modules = dict(self.network.named_children())

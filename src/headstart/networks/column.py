@@ -1,32 +1,20 @@
 """A column: hidden layers and a head, with laterals from frozen columns if it is progressive."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from headstart.errors import unknown
 from headstart.networks.actions import matching_actions
-from headstart.networks.inputs import GAIN, INPUT, Inputs
+from headstart.networks.encoder import Activations, Encoder, Inputs, LayerStack
 from headstart.networks.layers import Adapter, Affine
 from headstart.networks.normaliser import Normaliser, resized
 from headstart.networks.spec import HEAD, ColumnSpec, Shape
 from headstart.settings.layers import LayerSpec
 
 OUTPUT_WEIGHTS = (f"layers.{HEAD}.", f"adapters.{HEAD}.u.")  # each has a row for each action
-
-
-class Trace(NamedTuple):
-    """What each layer of a column computed."""
-
-    before: dict[str, Tensor]  # pre-activations; the head's are the column's outputs
-    after: dict[str, Tensor]
-
-    @property
-    def features(self) -> Tensor:
-        return next(reversed(self.after.values()))
 
 
 class Column(nn.Module):
@@ -39,44 +27,40 @@ class Column(nn.Module):
         self.statistics = nn.ModuleList(Normaliser(task) for task in spec.tasks)
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("reward_size", torch.zeros(()))
-        self.layers, self.adapters = nn.ModuleDict(), nn.ModuleDict()
+        self.encoder: Encoder = LayerStack(spec)
+        head = LayerSpec(name=HEAD, kind="dense", width=len(spec.actions) + spec.dueling)
+        self.layers = nn.ModuleDict(self.encoder.layers | {HEAD: Affine(head, (spec.layers[-1].width,))})
+        self.adapters = nn.ModuleDict()
         # For each layer with a lateral: which source feeds it, from which of its layers.
         self.feeds: dict[str, list[tuple[int, str]]] = {}
-        self._activation = getattr(F, spec.activation)
-        head = LayerSpec(name=HEAD, kind="dense", width=len(spec.actions) + spec.dueling)
-        self.layers[spec.layers[0].name] = Affine(spec.layers[0], spec.input_shape, spec.tile, spec.stack)
-        for (previous, shape), layer in zip(spec.output_shapes().items(), (*spec.layers[1:], head), strict=True):
-            self.layers[layer.name] = Affine(layer, shape)
-            if spec.laterals == "adapter":
+        if spec.laterals == "adapter":
+            for (previous, shape), layer in zip(spec.output_shapes().items(), (*spec.layers[1:], head), strict=True):
                 self._add_adapter(layer, previous, shape, sources)
         if spec.laterals == "frozen":
             self._add_frozen_laterals(sources)
 
     def forward(self, inputs: Inputs) -> Tensor:
-        return self.trace(inputs).before[HEAD]
+        return self.activations(inputs).before[HEAD]
 
-    def trace(self, inputs: Inputs) -> Trace:
-        trace, hidden = Trace({}, {}), inputs[INPUT]
-        for layer in self.spec.layers:
-            hidden = self.layers[layer.name](hidden, None if trace.before else inputs.get(GAIN))
-            if layer.name in self.feeds:
-                hidden = hidden + self._lateral(layer.name, inputs[layer.name])
-            trace.before[layer.name] = hidden
-            if self.spec.layer_norm and layer.kind == "dense":
-                hidden = F.layer_norm(hidden, hidden.shape[1:])
-            hidden = trace.after[layer.name] = self._activation(hidden)
-        trace.before[HEAD] = self._head(hidden, inputs)
-        return trace
+    def activations(self, inputs: Inputs) -> Activations:
+        def add_lateral(name: str, hidden: Tensor) -> Tensor:
+            if name not in self.feeds:
+                return hidden
+            return hidden + (self.adapters[name](inputs[name]) if name in self.adapters else inputs[name])
 
-    def lateral_inputs(self, traces: Sequence[Trace]) -> Inputs:
-        """From the traces of the sources. No weight of this column takes part, so its target net can share them."""
+        activations = self.encoder(inputs, add_lateral)
+        activations.before[HEAD] = self._head(activations.features, inputs)
+        return activations
+
+    def lateral_inputs(self, sources: Sequence[Activations]) -> Inputs:
+        """From the sources' activations. No weight of this column takes part, so its target net can share them."""
         if self.spec.laterals == "adapter":
             parts = {
-                name: [resized(traces[i].after[layer], cast(Adapter, self.adapters[name]).sides) for i, layer in feeds]
+                name: [resized(sources[i].after[layer], cast(Adapter, self.adapters[name]).sides) for i, layer in feeds]
                 for name, feeds in self.feeds.items()
             }
             return {name: torch.cat(each, dim=-1) if len(each) > 1 else each[0] for name, each in parts.items()}
-        parts = {name: [traces[i].before[layer] for i, layer in feeds] for name, feeds in self.feeds.items()}
+        parts = {name: [sources[i].before[layer] for i, layer in feeds] for name, feeds in self.feeds.items()}
         sums = {name: torch.stack(each).sum(0) for name, each in parts.items() if name != HEAD}
         return sums | {HEAD: torch.cat(parts[HEAD], dim=-1) @ self.get_buffer("same_action")} if parts else {}
 
@@ -122,9 +106,6 @@ class Column(nn.Module):
             advantages, value = outputs[:, :-1], outputs[:, -1:]
             outputs = value + advantages - advantages.mean(1, keepdim=True)
         return outputs + inputs[HEAD] if self.spec.laterals == "frozen" else outputs
-
-    def _lateral(self, name: str, sources: Tensor) -> Tensor:
-        return self.adapters[name](sources) if name in self.adapters else sources
 
     def _add_adapter(self, layer: LayerSpec, previous: str, shape: Shape, sources: Sequence[ColumnSpec]) -> None:
         """A layer reads each source's previous layer, if it has one of that name. The head reads the last."""

@@ -72,7 +72,7 @@ def initialise(module: nn.Module, seed: int) -> None:
     """Draw fresh weights, leaving torch's global generator alone."""
     generator = torch.Generator().manual_seed(seed)
     for part in module.modules():
-        if isinstance(part, Affine):
+        if isinstance(part, Affine) and not part.weight.is_meta:
             part.initialise(generator)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from headstart.errors import UsageError
-from headstart.machine import gigabytes, usable_memory
+from headstart.machine import check_memory
 
 MOST_WEIGHTS = 400_000_000
 MOST_ACTIVATIONS = 100_000_000  # for one input
@@ -26,8 +26,3 @@ def check_can_train(build: Callable[[], nn.Module]) -> None:
     if (count := count_weights(build)) > MOST_WEIGHTS:
         raise UsageError(f"The network would have {count:,} weights, and the limit is {MOST_WEIGHTS:,}. {fix}")
     check_memory(BYTES_PER_WEIGHT * count, f"Training a network of {count:,} weights", fix)
-
-
-def check_memory(needed: int, what: str, fix: str) -> None:
-    if needed > (free := usable_memory()):
-        raise UsageError(f"{what} needs {gigabytes(needed)} of memory, and {gigabytes(free)} is available. {fix}")

@@ -10,8 +10,8 @@ from torch.nn import functional as F
 
 from headstart.envs.task import Task
 from headstart.networks.actions import matching_actions
-from headstart.networks.column import Column, Trace
-from headstart.networks.inputs import Inputs, read_input
+from headstart.networks.column import Column
+from headstart.networks.encoder import Activations, Inputs, Tensors
 from headstart.networks.normaliser import Normaliser
 from headstart.networks.spec import ColumnSpec
 
@@ -20,14 +20,15 @@ MISSING_ACTION = -1e9
 
 @dataclass
 class Inheritance:
-    """What a new network takes from its sources beside weights. It is known once the network is built."""
+    """What a new network takes from its sources. It is known once the network is built."""
 
     normalisers: dict[int, list[Normaliser]] = field(default_factory=dict)  # by column: those it was trained with
-    has_values: bool = False  # whether its head is a source's
+    copied: Sequence[str] = ()  # layers of the top column
+    actions: dict[str, str] = field(default_factory=dict)  # for each source, how its actions were matched
 
 
 class Network(nn.Module):
-    """Maps stacks of unscaled frames, [batch, stack, *frame], to a Q-value, or a logit, for each action."""
+    """Maps observations to a Q-value, or a logit, for each action."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         super().__init__()
@@ -67,8 +68,8 @@ class Network(nn.Module):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
-    def forward(self, stacks: Tensor, task: int = 0, dtype: torch.dtype = torch.float32) -> Tensor:
-        return self.of_task(self.top(self.prepare(stacks, task, dtype)) * self.top.value_scale, task)
+    def forward(self, observation: Tensors, task: int = 0, dtype: torch.dtype = torch.float32) -> Tensor:
+        return self.of_task(self.top(self.prepare(observation, task, dtype)) * self.top.value_scale, task)
 
     def of_task(self, outputs: Tensor, task: int) -> Tensor:
         """Keep the outputs for the actions that a task has, in its order. One that the head lacks is never best."""
@@ -76,24 +77,30 @@ class Network(nn.Module):
             return outputs
         return F.pad(outputs, (0, 1), value=MISSING_ACTION).index_select(1, self.get_buffer(f"action_rows_{task}"))
 
-    def prepare(self, stacks: Tensor, task: int = 0, dtype: torch.dtype = torch.float32) -> Inputs:
-        """All the work before the top column: scaling, and the frozen columns."""
-        return self._inputs(self.top, self.frozen_traces(stacks, task, dtype), stacks, task, dtype)
+    def prepare(self, observation: Tensors, task: int = 0, dtype: torch.dtype = torch.float32) -> Inputs:
+        """All the work before the top column: normalising, and the frozen columns."""
+        frozen = self.activations(observation, task, dtype, len(self.columns) - 1)
+        return self._inputs(self.top, frozen, observation, task, dtype)
 
-    def frozen_traces(self, stacks: Tensor, task: int = 0, dtype: torch.dtype = torch.float32) -> list[Trace]:
-        traces: list[Trace] = []
-        for column in self.all_columns[:-1]:
-            traces.append(column.trace(self._inputs(column, traces, stacks, task, dtype)))
-        return traces
+    def activations(
+        self, observation: Tensors, task: int = 0, dtype: torch.dtype = torch.float32, columns: int | None = None
+    ) -> list[Activations]:
+        """Of each column, or of the first few."""
+        found: list[Activations] = []
+        for column in self.all_columns[:columns]:
+            found.append(column.activations(self._inputs(column, found, observation, task, dtype)))
+        return found
 
-    def statistics(self, column: Column, task: int = 0) -> Normaliser:
+    def normaliser(self, column: Column, task: int = 0) -> Normaliser:
         found = column.statistics[task] if column is self.top else self.normalisers[self.all_columns.index(column)]
         return cast(Normaliser, found)
 
     def normalisers_of(self, column: Column) -> list[Normaliser]:
         """One for each task."""
-        return [self.statistics(column, task) for task in range(len(self.tasks))]
+        return [self.normaliser(column, task) for task in range(len(self.tasks))]
 
-    def _inputs(self, column: Column, traces: list[Trace], stacks: Tensor, task: int, dtype: torch.dtype) -> Inputs:
-        scaled = read_input(stacks, column.spec, self.statistics(column, task), dtype)
-        return scaled | column.lateral_inputs([traces[index] for index in column.spec.reads])
+    def _inputs(
+        self, column: Column, earlier: list[Activations], observation: Tensors, task: int, dtype: torch.dtype
+    ) -> Inputs:
+        inputs = column.encoder.read(observation, self.normaliser(column, task), dtype)
+        return inputs | column.lateral_inputs([earlier[index] for index in column.spec.reads])

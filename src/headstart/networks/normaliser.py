@@ -52,6 +52,15 @@ class Normaliser(nn.Module):
         self.fitted_gain.copy_(self.gain.copy_(_in_bfloat16(gain)))
         return self
 
+    def gain_under(self, scaling: str) -> Tensor | float:
+        if scaling == "centre":
+            return self.gain
+        return 1 / PIXEL_RANGE if scaling == "unit" and self.frames.is_picture else 1.0
+
+    def change(self, before: Tensor, after: Tensor, scaling: str) -> Tensor:
+        """From one frame to the next, in the units of the network's input."""
+        return (after.to(self.mean.dtype) - before).mul_(self.gain_under(scaling)).float()
+
     @property
     def new_features(self) -> Tensor:
         """Those that random play did not move, or moved by next to nothing."""
@@ -81,8 +90,8 @@ class Normaliser(nn.Module):
             ratio = (their_high - their_low) / (high - low)
             mean = mean * ratio + (their_low - low) * PIXEL_RANGE / (high - low)
         self.mean.copy_(mean.round() if ours.is_image and ours.dtype == "uint8" else mean)
-        self.gain.copy_(source.gain / ratio)
-        self.fitted_gain.copy_(source.fitted_gain / ratio)
+        for buffer, gain in ((self.gain, source.gain), (self.fitted_gain, source.fitted_gain)):
+            buffer.copy_(gain if ratio == 1 else gain / ratio)
 
     def is_of_same_task(self, other: "Normaliser") -> bool:
         return (self.task_identity, self.frames.shape) == (other.task_identity, other.frames.shape)

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from headstart.envs.task import Task
 from headstart.errors import UsageError
-from headstart.networks.limits import BYTES_PER_ACTIVATION, MOST_ACTIVATIONS, check_memory
+from headstart.machine import check_memory
+from headstart.networks.limits import BYTES_PER_ACTIVATION, MOST_ACTIVATIONS
 from headstart.settings.layers import MOST_LAYERS, LayerSpec, parse_encoder
 from headstart.settings.schema import Scaling, Settings
 from headstart.storage import Frozen
@@ -45,16 +46,6 @@ class ColumnSpec(Frozen):
             return (self.stack * self.frame_shape[0],)
         height, width, channels = self.frame_shape
         return height + self.margin[0], width + self.margin[1], self.stack * channels
-
-    @property
-    def tile(self) -> int:
-        """The side of the pixel tiles that the first convolution reads as channels, which is faster.
-
-        An 8x8 kernel with stride 4 on 84x84x4 is exactly a 2x2 kernel with stride 1 on 21x21x64.
-        """
-        first = self.layers[0]
-        sizes = (first.kernel, *self.input_shape[:2])
-        return first.stride if not first.padding and all(size % first.stride == 0 for size in sizes) else 1
 
     @property
     def activation_count(self) -> int:

@@ -92,7 +92,7 @@ def for_task(network: Network, task: Task) -> Network:
     # A student has a normaliser for each scene, and the task is most likely to show that of its namesake.
     likeness = [(own.identity == task.identity, own.env == task.env) for own in network.tasks]
     for ours, theirs in zip(moved.all_columns, network.all_columns, strict=True):
-        moved.statistics(ours).copy_from(network.statistics(theirs, likeness.index(max(likeness))))
+        moved.normaliser(ours).copy_from(network.normaliser(theirs, likeness.index(max(likeness))))
     return moved
 
 
@@ -145,4 +145,8 @@ def _matching_rows(source: ColumnSpec, target: ColumnSpec) -> list[tuple[int, in
 def _same(first: Column, second: Column) -> bool:
     if first.spec.model_dump() != second.spec.model_dump():
         return False
+    if (
+        first.value_scale.is_meta or second.value_scale.is_meta
+    ):  # a study is being planned, and there are no weights yet
+        return True
     return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))

@@ -16,7 +16,8 @@ from headstart.reports.curves import LoggedCurve
 from headstart.reports.runs import Collection, RunRecord
 from headstart.settings.schema import MACHINE_SETTINGS, Settings
 from headstart.studies.manifest import BASELINE
-from headstart.training.costs import SourceRecord, charged_seconds, completed, inherited_costs
+from headstart.training.costs import charged_seconds, completed, inherited_costs
+from headstart.training.folder import SourceRecord
 
 LONGEST_DIFFERENCE = 48  # characters, in a label
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from headstart.errors import UsageError, unknown
-from headstart.settings.schema import Settings, validate
+from headstart.settings.schema import Length, MethodSettings, Settings, marked, validate
 
 Kind = Literal["atari", "maze", "image", "grid", "vector"]
 Values = dict[str, Any]
@@ -43,7 +43,6 @@ _FAST_ATARI: Values = {
     "distill_steps_per_update": 8,
     "distill_epsilon": 0.05,
     "temperature": 0.03,
-    "kickstart_steps": 200_000,
 }
 _FAST: dict[Kind, Values] = {
     "vector": {},
@@ -132,7 +131,6 @@ _PAPER: dict[Kind, Values] = {
         "iteration_episodes": 20,
         "iteration_updates": 1_000,
         "distill_steps": 10_000,
-        "kickstart_steps": 30_000,
     },
     "atari": {
         "steps": 10_000_000,
@@ -152,7 +150,6 @@ _PAPER: dict[Kind, Values] = {
         "iteration_updates": 100,
         "distill_steps": 4_000_000,
         "distill_learning_rate": 2.5e-4,
-        "kickstart_steps": 2_000_000,
     },
 }
 # Where the practice paper departs from the Nature one, for every method that it compares.
@@ -163,30 +160,22 @@ _PAPER_BY_PRACTICE: dict[tuple[Kind, str], Values] = {
     ("maze", "iterative"): {"lock_practised": True},
 }
 
-# In a short `fast` run, no phase's default takes more than this share of --steps.
-_LARGEST_SHARE = {
-    "warmup_steps": 0.1,
-    "epsilon_steps": 0.5,
-    "target_sync_steps": 0.1,
-    "statistics_samples": 1.0,
-    "practice_samples": 0.1,
-    "practice_updates": 0.25,
-    "iteration_steps": 0.125,
-    "distill_steps": 1.0,
-    "kickstart_steps": 0.5,
-}
 # Two ways to measure one length: giving the first turns the preset's second off.
 _RIVALS = {
     "steps": ("max_episodes", None),
     "eval_episodes": ("eval_steps", 0),
     "iteration_steps": ("iteration_episodes", None),
 }
-_SMALLEST = {"statistics_samples": 200, "practice_samples": 100}
-_PHASE_LENGTHS = (*_LARGEST_SHARE, "iteration_updates", "eval_every", "eval_steps")
 
 
-def resolve(kind: Kind, preset: str, given: Mapping[str, Any], defaults: Mapping[str, Any] | None = None) -> Settings:
-    """The preset, then a method's `defaults`, then what the user gave."""
+def resolve(
+    kind: Kind,
+    preset: str,
+    given: Mapping[str, Any],
+    defaults: Mapping[str, Any] | None = None,
+    own: type[MethodSettings] = MethodSettings,
+) -> Settings:
+    """The preset and the method's `own` settings, then the method's `defaults`, then what the user gave."""
     chosen = {**(defaults or {}), **given}
     if defaults and "practice" in defaults and str(chosen["practice"]).lower() != defaults["practice"]:
         raise UsageError(
@@ -199,10 +188,11 @@ def resolve(kind: Kind, preset: str, given: Mapping[str, Any], defaults: Mapping
     for name, (rival, off) in _RIVALS.items():
         if name in chosen:
             values[rival] = off
-    values = Settings().as_dict() | values
+    values = Settings().as_dict() | values | own.model_validate(own.presets.get((preset, kind), {})).model_dump()
     if preset == "fast":
-        for name, share in _LARGEST_SHARE.items():
-            values[name] = min(values[name], max(int(steps * share), _SMALLEST.get(name, 1)))
+        for name, length in marked(Length).items():
+            if length.share and name in values:
+                values[name] = min(values[name], max(int(steps * length.share), length.least))
         values["warmup_steps"] = min(values["warmup_steps"], steps - 1)
         values["replay_size"] = max(values["replay_size"], min(steps // 4, 1_000_000))
     for earlier, later in (("epsilon_start", "epsilon_end"), ("epsilon_end", "epsilon_tail")):
@@ -220,10 +210,10 @@ def maze_budget(picture_side: int) -> int:
 def scaled_down(settings: Settings, steps: int) -> Values:
     """The settings to give so that a run of `steps` keeps the proportions of a longer one."""
     ratio = min(1.0, steps / settings.steps)
-    lengths = {name: getattr(settings, name) for name in _PHASE_LENGTHS if getattr(settings, name)}
-    scaled = {name: max(int(length * ratio), _SMALLEST.get(name, 1)) for name, length in lengths.items()}
-    if settings.iteration_episodes:
-        scaled["iteration_episodes"] = max(1, int(settings.iteration_episodes * ratio))
+    values = settings.as_dict()
+    scaled = {
+        name: max(int(values[name] * ratio), each.least) for name, each in marked(Length).items() if values.get(name)
+    }
     return scaled | {"steps": steps, "schedule_steps": max(1, settings.schedule_steps * steps // settings.steps)}
 
 

@@ -1,9 +1,11 @@
 """Every setting, with its range and meaning. The values here are `fast` on vectors; presets.py changes them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 
 from headstart.errors import UsageError, unknown
 from headstart.settings.layers import parse_encoder
@@ -38,6 +40,25 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 Text = BeforeValidator(_as_text)
 Scaling = Literal["centre", "unit", "none"]
 
+
+@dataclass(frozen=True)
+class Length:
+    """Marks the length of a phase, which shrinks with the run. Under `fast` its default is at most a share of it."""
+
+    share: float | None = None
+    least: int = 1
+
+
+@dataclass(frozen=True)
+class Affects:
+    """Marks a setting that bears on only some of the work that a study can share. An unmarked one bears on all."""
+
+    work: Literal["practice", "student", "evaluation"] | None
+
+
+RL_ONLY, PRACTICE, STUDENT, EVALUATION = Affects(None), Affects("practice"), Affects("student"), Affects("evaluation")
+Marker = TypeVar("Marker", Length, Affects)
+
 # These say how the machine is used, so they may differ each time that a run is continued.
 MACHINE_SETTINGS = ("device", "threads", "checkpoint_seconds", "env_workers", "cuda_graphs", "cpu_graphs")
 
@@ -45,12 +66,12 @@ MACHINE_SETTINGS = ("device", "threads", "checkpoint_seconds", "env_workers", "c
 class Settings(Frozen):
     """docs/settings.md says what each one means."""
 
-    model_config = ConfigDict(allow_inf_nan=False)
+    model_config = ConfigDict(allow_inf_nan=False, extra="allow")  # the extras are methods' own settings
 
     # Budget
-    steps: PositiveCount = 100_000
-    max_episodes: PositiveCount | None = None
-    stop_score: float | None = None
+    steps: Annotated[PositiveCount, RL_ONLY] = 100_000
+    max_episodes: Annotated[PositiveCount | None, RL_ONLY] = None
+    stop_score: Annotated[float | None, RL_ONLY] = None
     seed: Count = 0
 
     # Envs and input
@@ -59,78 +80,76 @@ class Settings(Frozen):
     frame_stack: Annotated[PositiveCount, Field(le=64)] = 1
     image_layout: Literal["auto", "hwc", "chw"] = "auto"
     scaling: Annotated[Scaling, Text] = "centre"
-    statistics_samples: PositiveCount = 2_000
+    statistics_samples: Annotated[PositiveCount, Length(1.0, least=200)] = 2_000
     clip_rewards: bool = False
     scale_rewards: bool = True
 
     # Network
     encoder: Annotated[str, Text, AfterValidator(_valid_encoder)] = "mlp"
     layer_norm: bool = True
-    dueling: bool = True
+    dueling: Annotated[bool, PRACTICE] = True
 
     # Learning
     batch_size: Annotated[PositiveCount, Field(le=65_536)] = 128
     steps_per_update: Annotated[float, Field(ge=0.01)] = 4
-    warmup_steps: Count = 1_000
-    target_sync_steps: PositiveCount = 256
-    gamma: Fraction = 0.99
-    n_step: Annotated[PositiveCount, Field(le=1000)] = 5
+    warmup_steps: Annotated[Count, Length(0.1), RL_ONLY] = 1_000
+    target_sync_steps: Annotated[PositiveCount, Length(0.1), RL_ONLY] = 256
+    gamma: Annotated[Fraction, PRACTICE] = 0.99
+    n_step: Annotated[PositiveCount, Field(le=1000), PRACTICE] = 5
     greedy_n_step: bool = True
-    double_q: bool = True
+    double_q: Annotated[bool, RL_ONLY] = True
     huber_delta: Positive = 100.0
     optimizer: Literal["adam", "rmsprop"] = "adam"
     adam_epsilon: Positive = 1e-8
-    learning_rate: Rate = 1e-3
+    learning_rate: Annotated[Rate, RL_ONLY] = 1e-3
     learning_rate_end_ratio: Fraction = 0.02
     max_grad_norm: Rate | None = 10.0
-    schedule_steps: PositiveCount = 100_000
+    schedule_steps: Annotated[PositiveCount, RL_ONLY] = 100_000
 
     # Replay
-    replay_size: PositiveCount = 100_000
+    replay_size: Annotated[PositiveCount, RL_ONLY] = 100_000
     prioritized: bool = False
     priority_exponent: Fraction = 0.5
     importance_exponent: Fraction = 0.4
 
     # Exploration
-    epsilon_start: Fraction = 1.0
-    epsilon_end: Fraction = 0.05
-    epsilon_steps: PositiveCount = 15_000
-    epsilon_tail: Fraction | None = None
-    novelty_bonus: Rate = 0.0
+    epsilon_start: Annotated[Fraction, RL_ONLY] = 1.0
+    epsilon_end: Annotated[Fraction, RL_ONLY] = 0.05
+    epsilon_steps: Annotated[PositiveCount, Length(0.5), RL_ONLY] = 15_000
+    epsilon_tail: Annotated[Fraction | None, RL_ONLY] = None
+    novelty_bonus: Annotated[Rate, RL_ONLY] = 0.0
 
     # Evaluation
-    eval_every: PositiveCount = 5_000
-    eval_episodes: Count = 10
-    eval_steps: Count = 0
-    eval_epsilon: Fraction = 0.0
-    test_episodes: Count = 0
+    eval_every: Annotated[PositiveCount, Length(), EVALUATION] = 5_000
+    eval_episodes: Annotated[Count, EVALUATION] = 10
+    eval_steps: Annotated[Count, Length(), EVALUATION] = 0
+    eval_epsilon: Annotated[Fraction, EVALUATION] = 0.0
+    test_episodes: Annotated[Count, EVALUATION] = 0
 
     # Practice
-    practice: Annotated[Literal["none", "once", "iterative"], Text] = "none"
-    practice_samples: PositiveCount = 10_000
-    practice_updates: PositiveCount = 2_000
-    practice_learning_rate: Rate = 1e-3
-    iterations: Count = 4
-    iteration_steps: PositiveCount = 5_000
-    iteration_episodes: PositiveCount | None = None
-    iteration_updates: PositiveCount = 50
-    lock_practised: bool = False
+    practice: Annotated[Literal["none", "once", "iterative"], Text, RL_ONLY] = "none"
+    practice_samples: Annotated[PositiveCount, Length(0.1, least=100), PRACTICE] = 10_000
+    practice_updates: Annotated[PositiveCount, Length(0.25), PRACTICE] = 2_000
+    practice_learning_rate: Annotated[Rate, PRACTICE] = 1e-3
+    iterations: Annotated[Count, RL_ONLY] = 4
+    iteration_steps: Annotated[PositiveCount, Length(0.125), RL_ONLY] = 5_000
+    iteration_episodes: Annotated[PositiveCount | None, Length(), RL_ONLY] = None
+    iteration_updates: Annotated[PositiveCount, Length(), RL_ONLY] = 50
+    lock_practised: Annotated[bool, RL_ONLY] = False
 
     # Transfer
-    copy_layers: Annotated[Names, Field(alias="copy")] = ("all",)
-    freeze: Names = ()
-    laterals: Literal["adapter", "frozen"] = "adapter"
-    random_columns: bool = False
-    distill_steps: PositiveCount = 10_000
-    distill_batch_size: Annotated[PositiveCount, Field(le=65_536)] | None = None
-    distill_steps_per_update: Annotated[float, Field(ge=0.01)] | None = None
-    distill_replay_size: PositiveCount = 100_000
-    distill_epsilon: Fraction = 0.1
-    distill_learning_rate: Rate = 1e-3
-    temperature: Positive = 0.1
-    feature_weight: Rate = 0.0
-    kickstart_weight: Rate = 1.0
-    kickstart_steps: PositiveCount = 30_000
+    copy_layers: Annotated[Names, Field(alias="copy"), RL_ONLY] = ("all",)
+    freeze: Annotated[Names, PRACTICE] = ()
+    laterals: Annotated[Literal["adapter", "frozen"], RL_ONLY] = "adapter"
+    random_columns: Annotated[bool, RL_ONLY] = False
+    distill_steps: Annotated[PositiveCount, Length(1.0), STUDENT] = 10_000
+    distill_batch_size: Annotated[Annotated[PositiveCount, Field(le=65_536)] | None, STUDENT] = None
+    distill_steps_per_update: Annotated[Annotated[float, Field(ge=0.01)] | None, STUDENT] = None
+    distill_replay_size: Annotated[PositiveCount, STUDENT] = 100_000
+    distill_epsilon: Annotated[Fraction, STUDENT] = 0.1
+    distill_learning_rate: Annotated[Rate, STUDENT] = 1e-3
+    temperature: Annotated[Positive, STUDENT] = 0.1
+    feature_weight: Annotated[Rate, STUDENT] = 0.0
 
     # Machine
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -167,14 +186,46 @@ class Settings(Frozen):
 
 
 SETTING_NAMES = tuple(field.alias or name for name, field in Settings.model_fields.items())
+_OWNERS: dict[str, type["MethodSettings"]] = {}  # by the name of a setting
 
 
-def validate(values: Mapping[str, Any]) -> Settings:
-    for name in values:
-        if name not in SETTING_NAMES:
-            raise unknown("setting", name, SETTING_NAMES)
+class MethodSettings(Frozen):
+    """A method declares its own settings as the fields of a subclass. Users give them like any other."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+    presets: ClassVar[Mapping[tuple[str, str], Mapping[str, Any]]] = {}  # other defaults, by preset and kind of task
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **more: Any) -> None:
+        _OWNERS.update(dict.fromkeys(cls.model_fields, cls))
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls.model_validate(
+            {name: getattr(settings, name) for name in cls.model_fields if hasattr(settings, name)}
+        )
+
+
+def all_fields() -> dict[str, FieldInfo]:
+    """The engine's settings, and those of every method that has been imported."""
+    engine = dict(zip(SETTING_NAMES, Settings.model_fields.values(), strict=True))
+    return engine | {name: owner.model_fields[name] for name, owner in _OWNERS.items()}
+
+
+def marked(kind: type[Marker]) -> dict[str, Marker]:
+    return {name: each for name, field in all_fields().items() for each in field.metadata if isinstance(each, kind)}
+
+
+def validate(values: Mapping[str, Any], stored: Mapping[str, Any] | None = None) -> Settings:
+    """`values` go over the `stored` ones, which were checked when they were given."""
+    own: dict[str, Any] = {}
     try:
-        return Settings.model_validate(values)
+        for name, value in values.items():
+            if name in _OWNERS:
+                own |= _OWNERS[name].model_validate({name: value}).model_dump(mode="json", include={name})
+            elif name not in SETTING_NAMES:
+                raise unknown("setting", name, all_fields())
+        return Settings.model_validate({**(stored or {}), **values, **own})
     except ValidationError as error:
         raise UsageError(explain(error, "setting")) from None
 

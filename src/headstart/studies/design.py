@@ -9,12 +9,13 @@ from headstart.envs.task import Task, find_spec, open_task
 from headstart.errors import UsageError
 from headstart.methods.parts.distil import is_one_student
 from headstart.methods.registry import Method, find_method
-from headstart.networks.agent import AGENT_FILE, Agent
+from headstart.networks.agent import AGENT_FILE
 from headstart.networks.spec import MOST_COLUMNS
 from headstart.settings.schema import validate
 from headstart.studies.manifest import BASELINE, Budget, Role
-from headstart.studies.specs import RunSpec, Source, SpecBuilder, Supplied, Values, about, fixed_defaults
+from headstart.studies.specs import Parent, RunSpec, SpecBuilder, Supplied, Values, about, fixed_defaults
 from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry
+from headstart.training.sources import open_source
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,10 @@ class Design:
                 next(s for s in (variant.sources, task.sources, study.sources) if s is not None) for task in study.tasks
             ]
             columns = len(study.chain) or 1 + max(map(len, lists))
-            if self.methods[label].name == "progressive" and columns > MOST_COLUMNS:
+            if self.methods[label].freezes and not self.methods[label].distils and columns > MOST_COLUMNS:
                 raise UsageError(
                     f"{label} would need a network of {columns} columns, and the limit is {MOST_COLUMNS}. "
-                    "Give it fewer tasks, or use nested, which has two columns for any number."
+                    "Give it fewer tasks, or use a method that distils its sources first."
                 )
 
     def _on_target(self, target: _Target) -> Iterator[Entry]:
@@ -84,7 +85,8 @@ class Design:
             common = self.study.sources if target.entry.sources is None else target.entry.sources
             usable = {"none": (), "one": common[:1]}.get(method.sources, common)
             entries = usable if variant.sources is None else variant.sources
-            _check_source_count(label, method, len(entries), self._settings(label, target))
+            with about(label):
+                method.check_source_count(len(entries))
             sources = [self._source(entry, baseline) for entry in entries]
             _check_distinct([source.agent.name for source in sources], "List each source once", sources)
             if method.distils and not is_one_student([source.agent for source in sources]):
@@ -100,7 +102,9 @@ class Design:
         for target in targets[1:]:
             source = self._student(label, target, _teachers(specs[-1])) if method.distils else specs[-1]
             specs.append(self._train(label, target, [source]))
-        last = self._student(label, targets[-1], _teachers(specs[-1])) if method.name == "nested" else specs[-1]
+        last = (
+            self._student(label, targets[-1], _teachers(specs[-1])) if method.distils and method.freezes else specs[-1]
+        )
         # A progressive network keeps each task's column frozen, so that task's own agent still stands for it.
         return [
             Entry(
@@ -108,30 +112,30 @@ class Design:
                 spec,
                 "target" if position else "expert",
                 position,
-                spec if method.name == "progressive" else last,
+                spec if method.freezes and not method.distils else last,
             )
             for position, spec in enumerate(specs)
         ]
 
-    def _train(self, label: str, target: _Target, sources: Sequence[Source]) -> RunSpec:
+    def _train(self, label: str, target: _Target, sources: Sequence[Parent]) -> RunSpec:
         with about(f"{label} on {target.name}"):
             settings = self._settings(label, target)
             # A variant may have an image_layout of its own.
             task = self._open_task(target.entry.env, self.study.env_args | target.entry.env_args, settings)
             return self.builder.target(task, target.name, self._method_names[label], settings, sources)
 
-    def _student(self, label: str, target: _Target, teachers: Sequence[Source]) -> RunSpec:
+    def _student(self, label: str, target: _Target, teachers: Sequence[Parent]) -> RunSpec:
         with about(f"The student for {label} on {target.name}"):
             return self.builder.student(teachers, target.task, self._method_names[label], self._settings(label, target))
 
     def _settings(self, label: str, target: _Target) -> Values:
         return self.study.settings | target.entry.settings | self.study.compared[label].settings
 
-    def _source(self, entry: SourceEntry, baseline: RunSpec) -> Source:
+    def _source(self, entry: SourceEntry, baseline: RunSpec) -> Parent:
         path = self._located(entry.agent or entry.env or "")
         if entry.agent or path.suffix in (".safetensors", ".zip") or (path / AGENT_FILE).exists():
             if path not in self._supplied:
-                agent = Agent.load(path)
+                agent = open_source(path)
                 self._supplied[path] = Supplied(path, agent, agent.digest())
             return self._supplied[path]
         assert entry.env
@@ -171,22 +175,13 @@ class Design:
         return values.get("practice") not in (None, "none")
 
 
-def _teachers(last: RunSpec) -> list[Source]:
+def _teachers(last: RunSpec) -> list[Parent]:
     """Of the next student in a chain. A nested agent holds the last student; any other needs it alongside."""
-    return [last] if last.method == "nested" else [*last.sources, last]
+    method = find_method(last.method)
+    return [last] if method.distils and method.freezes else [*last.sources, last]
 
 
-def _check_source_count(label: str, method: Method, count: int, settings: Values) -> None:
-    if method.sources == "none" and count:
-        raise UsageError(f"{label}: the method {method.name} takes no sources. Drop the variant's sources.")
-    if method.sources == "one" and count > 1:
-        raise UsageError(f"{label}: the method {method.name} takes exactly one source, not {count}. Name one.")
-    needs_one = method.sources in ("one", "some") or (method.name == "progressive" and "random_columns" not in settings)
-    if needs_one and not count:
-        raise UsageError(f'{label} needs a source. List tasks or agents in the study: sources = ["...", "..."].')
-
-
-def _check_distinct(names: Sequence[str], fix: str, sources: Sequence[Source] = ()) -> None:
+def _check_distinct(names: Sequence[str], fix: str, sources: Sequence[Parent] = ()) -> None:
     keys = [source.key for source in sources] or names
     for index, name in enumerate(names):
         if keys[index] in keys[:index]:

@@ -4,7 +4,6 @@ import gc
 import logging
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from headstart.envs import modules
 from headstart.envs.task import Task, open_task
-from headstart.errors import EnvError, HeadstartError, RunError, Stopped, UsageError
+from headstart.errors import EnvError, HeadstartError, RunError, Stopped
 from headstart.methods import registry
 from headstart.methods.configure import Request
 from headstart.methods.launch import launch
@@ -41,7 +40,7 @@ class Job:
     named_modules: tuple[str, ...] = ()  # those that the user has named, and so stored tasks may import
     # What a script or a notebook has registered, which another process has no way to import.
     env_specs: tuple[EnvSpec, ...] = ()
-    method: registry.Method | None = None
+    methods: tuple[registry.Method, ...] = ()  # all of the study's, since each may be given the others' settings
 
     def is_finished(self) -> bool:
         return extensions.has_reached(self.request.out, self.steps)
@@ -123,10 +122,8 @@ def _opened_again(planned: Task, image_layout: str) -> Task:
 def _register(job: Job) -> None:
     modules.allow(*job.named_modules)
     gym.registry.update({spec.id: spec for spec in job.env_specs})
-    if method := job.method:
-        with suppress(UsageError):  # the built-in methods first, in case this one replaces one of them
-            registry.find_method(method.name)
-        registry.method(method.name, method.sources, method.defaults, method.distils)(method.recipe)
+    registry.load_built_in()  # first, in case one of the job's replaces one of them
+    registry.METHODS.update({method.name: method for method in job.methods})
 
 
 class _Warnings(logging.Handler):

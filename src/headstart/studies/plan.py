@@ -16,7 +16,6 @@ from headstart.envs import modules
 from headstart.envs.arguments import untyped
 from headstart.envs.task import find_spec
 from headstart.errors import UsageError
-from headstart.methods.registry import find_method
 from headstart.seeding import derive_seed
 from headstart.studies.design import Design, Entry
 from headstart.studies.extensions import has_reached, version_within
@@ -106,7 +105,6 @@ class Plan:
             practice_from=self.out / practice if practice else None,
         )
         estimate, extend_to = spec.estimate, self._extend_to if spec.role == "target" else None
-        method = request.method
         planned_steps = request.settings.get("steps", estimate.settings.steps)
         steps = extend_to or (first_steps(spec, request.out) if is_run(request.out) else planned_steps)
         self.jobs[folder] = Job(
@@ -121,7 +119,7 @@ class Plan:
             effort=estimate.effort,
             named_modules=modules.named(),
             env_specs=self._env_specs,
-            method=find_method(method) if method and ":" not in method else None,
+            methods=tuple(self._design.methods.values()),
         )
         self._runs[folder] = StudyRun(
             folder=folder,

@@ -1,7 +1,6 @@
 """The runs of a study before they get seeds: each with its settings, what it starts from, and its identity."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,24 +13,17 @@ from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.methods.configure import DISTILL, Request, student_settings, task_settings
 from headstart.methods.parts.distil import lessons
+from headstart.methods.practice import PRACTICE
 from headstart.methods.registry import Method, find_method
-from headstart.networks.agent import Agent
 from headstart.settings.presets import PRACTICE_PAPER_ATARI
-from headstart.settings.schema import MACHINE_SETTINGS, Settings
+from headstart.settings.schema import MACHINE_SETTINGS, Affects, Settings, marked
 from headstart.studies.budget import shortened, smallest_replay
 from headstart.studies.estimate import ResourceEstimate, estimate_resources
 from headstart.studies.manifest import BASELINE, Budget, Role
 from headstart.studies.study_file import StudyFile
+from headstart.training.sources import Source
 
 Values = Mapping[str, Any]
-
-# Settings that a shared run does not depend on. Any other is taken to matter, so a new setting is safe by default.
-_ONLY_FOR_RL = (
-    r"steps|schedule_steps|max_episodes|stop_score|warmup_steps|target_sync_steps|double_q|learning_rate|epsilon_.*"
-    r"|replay_size|practice|iteration.*|lock_practised|kickstart_.*|copy|laterals|random_columns|novelty_bonus"
-)
-_NOT_FOR_PRACTICE = re.compile(rf"{_ONLY_FOR_RL}|eval_.*|test_episodes|distill_.*|temperature|feature_weight")
-_NOT_FOR_STUDENT = re.compile(rf"{_ONLY_FOR_RL}|practice_.*|freeze|gamma|n_step|dueling")
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,7 @@ class Supplied:
     """One of the user's own agents."""
 
     path: Path
-    agent: Agent
+    agent: Source
     key: str
 
 
@@ -56,7 +48,7 @@ class RunSpec:
     shared: bool = False  # one run for all seeds
 
     @property
-    def agent(self) -> Agent:
+    def agent(self) -> Source:
         return self.estimate.agent
 
     @property
@@ -64,7 +56,7 @@ class RunSpec:
         return self.request.method or DISTILL.name
 
 
-Source = RunSpec | Supplied
+Parent = RunSpec | Supplied
 
 
 class SpecBuilder:
@@ -74,7 +66,7 @@ class SpecBuilder:
         self._follows_practice_paper = uses_practice and study.preset == "paper"
         self._estimates: dict[str, ResourceEstimate] = {}
 
-    def target(self, task: Task, name: str, method: str, settings: Values, sources: Sequence[Source] = ()) -> RunSpec:
+    def target(self, task: Task, name: str, method: str, settings: Values, sources: Sequence[Parent] = ()) -> RunSpec:
         spec = self._training("target", task, name, method, settings, sources, self._budget.steps, self._budget.asked)
         return self._with_practice_apart(spec, task)
 
@@ -83,7 +75,7 @@ class SpecBuilder:
         steps, asked = own_steps or self._budget.steps, self._budget.asked
         base = {name: value for name, value in self._study.settings.items() if name != "stop_score"}
         if own_steps and asked:
-            full = self._full(target.agent.task, BASELINE, target.stated, ()).steps
+            full = self._full(target.agent.network.tasks[0], BASELINE, target.stated, ()).steps
             asked = max(1, own_steps * asked // full) if asked < full else None
         with about(f"The expert of {task.name}"):
             spec = self._training("expert", task, task.name, BASELINE, base | dict(settings), (), steps, asked)
@@ -91,17 +83,18 @@ class SpecBuilder:
         key = _key(self._identity(task, BASELINE, spec.stated, ()), self._asked_of_file(), "expert")
         return replace(spec, key=key, shared=self._study.share_sources)
 
-    def student(self, teachers: Sequence[Source], task: Task, method: str, settings: Values) -> RunSpec:
+    def student(self, teachers: Sequence[Parent], task: Task, method: str, settings: Values) -> RunSpec:
         """The student that `method` would distil by itself on the way to `task`."""
         asked, agents = self._budget.asked, [teacher.agent for teacher in teachers]
         stated = _with_steps(settings, self._budget.steps)
         pupil = self._full(task, method, stated, agents)
         named = [*self._base(task), *fixed_defaults(find_method(method)), *stated]
-        stated = {name: pupil.as_dict()[name] for name in named if not _NOT_FOR_STUDENT.fullmatch(name)}
+        stated = _bearing_on({name: pupil.as_dict()[name] for name in named}, "student", "evaluation")
+        stated |= {name: value for name, value in settings.items() if name in MACHINE_SETTINGS}
         if asked and asked > pupil.steps:
             pupil = self._full(task, method, _with_steps(settings, asked), agents)
         # Under `train` a student has its pupil's settings, not those that `distill` would choose for its teachers.
-        given = {name: value for name, value in pupil.as_dict().items() if _bears_on_student(name)} | stated
+        given = _bearing_on(pupil.as_dict(), "student") | stated
         tasks = [lesson.task for lesson in lessons(agents)]
         if asked and asked < pupil.steps:
             full = student_settings(tasks, self._study.preset, given)
@@ -120,7 +113,7 @@ class SpecBuilder:
         name: str,
         method: str,
         settings: Values,
-        sources: Sequence[Source],
+        sources: Sequence[Parent],
         steps: int | None,
         asked: int | None,
     ) -> RunSpec:
@@ -142,13 +135,13 @@ class SpecBuilder:
         settings = spec.estimate.settings.as_dict()
         if settings["practice"] == "none" or find_method(spec.method).recipe is not find_method(BASELINE).recipe:
             return spec
-        stated = _for_practice(spec.stated)
-        key = _key(self._identity(task, "practice", stated, ()), self._budget.steps, self._budget.asked, "practice")
+        stated = _bearing_on(spec.stated, "practice")
+        key = _key(self._identity(task, PRACTICE, stated, ()), self._budget.steps, self._budget.asked, "practice")
         given = {name: value for name, value in spec.request.settings.items() if name != "practice"}
         given["replay_size"] = smallest_replay(spec.estimate.settings)  # it never gets as far as RL
-        request = replace(spec.request, method="practice", settings=given, practice_only=True)
+        request = replace(spec.request, method=PRACTICE, settings=given, practice_only=True)
         practice = self._spec("practice", spec.task_name, request, stated, key, ())
-        if _for_practice(practice.estimate.settings.as_dict()) != _for_practice(settings):
+        if _bearing_on(practice.estimate.settings.as_dict(), "practice") != _bearing_on(settings, "practice"):
             return spec
         # A seed's own practice gives the same result apart as within the run, so it is no part of the identity.
         shared = self._study.share_practice
@@ -156,17 +149,16 @@ class SpecBuilder:
         return replace(spec, key=key, practice=replace(practice, shared=shared))
 
     def _spec(
-        self, role: Role, name: str, request: Request, stated: Values, key: str, sources: Sequence[Source]
+        self, role: Role, name: str, request: Request, stated: Values, key: str, sources: Sequence[Parent]
     ) -> RunSpec:
         if key not in self._estimates:
-            self._estimates[key] = estimate_resources(replace(request, sources=[source.agent for source in sources]))
+            self._estimates[key] = estimate_resources(request, [source.agent for source in sources])
             self._estimates[key].agent.name = f"the {'student' if role == 'student' else 'agent'} of {name}"
         return RunSpec(role, name, request, stated, key, tuple(sources), self._estimates[key])
 
-    def _full(self, task: Task, method: str, stated: Values, sources: Sequence[Agent]) -> Settings:
+    def _full(self, task: Task, method: str, stated: Values, sources: Sequence[Source]) -> Settings:
         """The settings at the study's own budget."""
-        found = find_method(method)
-        return task_settings(task, self._study.preset, self._base(task) | dict(stated), found.defaults_for(sources))
+        return task_settings(task, self._study.preset, self._base(task) | dict(stated), find_method(method), sources)
 
     def _base(self, task: Task) -> dict[str, Any]:
         """What the practice paper gives its own methods, everything beside them gets too."""
@@ -175,7 +167,7 @@ class SpecBuilder:
     def _asked_of_file(self) -> tuple[int | None, int] | None:
         return (self._budget.steps, self._budget.asked) if self._budget.asked else None
 
-    def _identity(self, task: Task | None, method: str, stated: Values, sources: Sequence[Source]) -> Values:
+    def _identity(self, task: Task | None, method: str, stated: Values, sources: Sequence[Parent]) -> Values:
         return {
             "task": task and (task.env, untyped(task.env_args), bool(self._base(task))),
             "method": method,
@@ -203,16 +195,10 @@ def _with_steps(settings: Values, steps: int | None) -> dict[str, Any]:
     return {**settings, "steps": steps} if steps else dict(settings)
 
 
-def _bears_on_student(name: str) -> bool:
-    return not (_NOT_FOR_STUDENT.fullmatch(name) or name.startswith(("eval_", "test_")) or name in MACHINE_SETTINGS)
-
-
-def _for_practice(settings: Values) -> dict[str, Any]:
-    return {
-        name: value
-        for name, value in settings.items()
-        if not (_NOT_FOR_PRACTICE.fullmatch(name) or name in MACHINE_SETTINGS)
-    }
+def _bearing_on(settings: Values, *work: str) -> dict[str, Any]:
+    """The settings that some shared work depends on."""
+    others = {name for name, mark in marked(Affects).items() if mark.work not in work} | set(MACHINE_SETTINGS)
+    return {name: value for name, value in settings.items() if name not in others}
 
 
 def _key(*parts: object) -> str:

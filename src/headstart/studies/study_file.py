@@ -37,8 +37,6 @@ def _settings(table: Any) -> Any:
         if name == "seed" or name in StudyFile.model_fields:
             key = "seeds" if name == "seed" else name
             raise ValueError(f"{key} belongs to the whole study. Put it at the top of the file, above any [table]")
-        if name not in SETTING_NAMES:
-            raise unknown("setting", name, SETTING_NAMES)
     # TOML has no null, so "none" is read as it is on the command line.
     return {name: parse_value(value) if isinstance(value, str) else value for name, value in table.items()}
 

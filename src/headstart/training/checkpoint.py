@@ -34,21 +34,7 @@ class Checkpoints:
         arrays: dict[str, np.ndarray] = {}
         segments: dict[str, Spans] = {}
 
-        def packed(value: Any, path: str) -> Any:
-            match value:
-                case dict():
-                    return {key: packed(part, f"{path}.{key}".lstrip(".")) for key, part in value.items()}
-                case list():
-                    return [packed(part, f"{path}.{index}") for index, part in enumerate(value)]
-                case np.ndarray():
-                    arrays[path] = value
-                    return {"$array": path}
-                case Ring():
-                    segments[path] = self._write_new_rows(path, value)
-                    return {"$ring": path}
-            return value
-
-        tree = packed(state, "")
+        tree = self._packed(state, "", arrays, segments)
         storage.sync_folder(self.folder)
         storage.write_arrays(self.folder / STATE_FILE, "checkpoint", arrays, {"state": tree, "segments": segments})
         storage.sync_folder(self.folder)
@@ -61,19 +47,36 @@ class Checkpoints:
             ring: [(start, stop) for start, stop in spans] for ring, spans in document["segments"].items()
         }
 
-        def unpacked(value: Any) -> Any:
-            match value:
-                case {"$array": path}:
-                    return arrays[path]
-                case {"$ring": path}:
-                    return SavedRing(self.folder, path, self._segments[path])
-                case dict():
-                    return {key: unpacked(part) for key, part in value.items()}
-                case list():
-                    return [unpacked(part) for part in value]
-            return value
+        return self._unpacked(document["state"], arrays)
 
-        return unpacked(document["state"])
+    def _packed(self, value: Any, path: str, arrays: dict[str, np.ndarray], segments: dict[str, Spans]) -> Any:
+        match value:
+            case dict():
+                return {
+                    key: self._packed(each, f"{path}.{key}".lstrip("."), arrays, segments)
+                    for key, each in value.items()
+                }
+            case list():
+                return [self._packed(each, f"{path}.{index}", arrays, segments) for index, each in enumerate(value)]
+            case np.ndarray():
+                arrays[path] = value
+                return {"$array": path}
+            case Ring():
+                segments[path] = self._write_new_rows(path, value)
+                return {"$ring": path}
+        return value
+
+    def _unpacked(self, value: Any, arrays: dict[str, np.ndarray]) -> Any:
+        match value:
+            case {"$array": path}:
+                return arrays[path]
+            case {"$ring": path}:
+                return SavedRing(self.folder, path, self._segments[path])
+            case dict():
+                return {key: self._unpacked(each, arrays) for key, each in value.items()}
+            case list():
+                return [self._unpacked(each, arrays) for each in value]
+        return value
 
     def _write_new_rows(self, name: str, ring: Ring) -> Spans:
         spans = [(start, stop) for start, stop in self._segments.get(name, []) if stop > ring.first]

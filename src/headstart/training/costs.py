@@ -1,4 +1,4 @@
-"""What a run records about the agents that it starts from: which they are, and their upfront cost."""
+"""The upfront cost of the agents that a run starts from."""
 
 import os
 from collections import Counter
@@ -6,38 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from pydantic import Field
 
 from headstart import storage
 from headstart.errors import UsageError
-
-if TYPE_CHECKING:
-    from headstart.training.folder import RunConfig, Summary
+from headstart.training import folder
+from headstart.training.folder import Cost, Costs, RunConfig, SourceRecord, Summary
 
 UNCHARGED_PHASES = ("evaluation", "checkpoints")
-
-
-class Cost(storage.Frozen):
-    """What one run used."""
-
-    samples: dict[str, int]  # env steps, by what they were for
-    seconds: float
-
-
-Costs = dict[str, Cost | None]  # by digest, so that a run which is reached twice is charged once. None is unknown
-
-
-class SourceRecord(storage.Frozen):
-    path: str
-    digest: str
-    kind: str | None = None  # equal for sources that differ only as seeds do
-    costs: Costs = Field(default_factory=dict)  # of the run that made it, and of each that it builds on
-
-
-def record_source(path: str, digest: str) -> SourceRecord:
-    return completed(SourceRecord(path=path, digest=digest), Path())
 
 
 def completed(record: SourceRecord, user: Path, elsewhere: Sequence[Path] = ()) -> SourceRecord:
@@ -45,8 +20,6 @@ def completed(record: SourceRecord, user: Path, elsewhere: Sequence[Path] = ()) 
 
     Only an agent with the record's digest counts, as another run may have taken the path since.
     """
-    from headstart.training import folder  # which imports this module
-
     if record.costs:
         return record
     kind = None
@@ -64,10 +37,8 @@ def completed(record: SourceRecord, user: Path, elsewhere: Sequence[Path] = ()) 
     return record.model_copy(update={"kind": kind, "costs": {record.digest: None}})
 
 
-def inherited_costs(run: Path, config: "RunConfig", sources: Iterable[SourceRecord]) -> Costs:
+def inherited_costs(run: Path, config: RunConfig, sources: Iterable[SourceRecord]) -> Costs:
     """Of every run that this one builds on, however far back."""
-    from headstart.training import folder
-
     costs = {digest: cost for source in sources for digest, cost in source.costs.items()}
     if config.practice_from:
         try:
@@ -78,13 +49,13 @@ def inherited_costs(run: Path, config: "RunConfig", sources: Iterable[SourceReco
     return costs
 
 
-def cost_of(config: "RunConfig", summary: "Summary") -> Cost:
+def cost_of(config: RunConfig, summary: Summary) -> Cost:
     purpose = "practice" if config.practice_only else "distillation" if config.method == "distill" else "sources"
     samples = Counter(summary.samples) + Counter({purpose: summary.steps * len(config.tasks)})
     return Cost(samples=samples, seconds=charged_seconds(summary))
 
 
-def charged_seconds(summary: "Summary", *free: str) -> float:
+def charged_seconds(summary: Summary, *free: str) -> float:
     return sum(each for phase, each in summary.seconds_by_phase.items() if phase not in (*UNCHARGED_PHASES, *free))
 
 

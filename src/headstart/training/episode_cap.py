@@ -32,8 +32,8 @@ def episode_cap(task: Task, settings: Settings) -> int:
 
 def _random_episode_length(task: Task, most: int) -> int | None:
     rng = np.random.default_rng(0)
-    with closing(EnvBatch(task, 1, 0, max_steps=most)) as games:
-        games.start()
-        while not (finished := games.step([0], [int(rng.integers(len(task.actions)))]).finished):
+    with closing(EnvBatch(task, 1, 0, max_steps=most)) as envs:
+        envs.start()
+        while not (finished := envs.step([0], [int(rng.integers(len(task.actions)))]).finished):
             pass
     return None if finished[0].cut_short else finished[0].length

@@ -1,66 +1,84 @@
-"""Playing whole games to score a policy."""
+"""Playing whole episodes to score a policy."""
 
 import math
+import zlib
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
-from headstart.envs.batch import EnvBatch, Episode
-from headstart.learning.policies import Player, Remembering, epsilon_greedy
-from headstart.seeding import generator
-from headstart.training.stalls import StallWatch, lanes_to_serve, serve_action
+import numpy as np
 
-MOST_LANES = 64
+from headstart.envs.batch import EnvBatch, Episode
+from headstart.envs.observations import FRAME
+from headstart.learning.policies import Cached, EpsilonGreedy, Policy
+from headstart.seeding import generator
+
+MOST_ENVS = 64
+MOST_STEPS_WITH_NO_NEW_FRAME = 500
+MOST_STEPS_WITH_NO_EVENT = 2_500  # nearly three minutes of Atari, and longer than an episode of Freeway
 
 
 @dataclass(frozen=True)
 class Protocol:
     episodes: int
     epsilon: float = 0.0
-    steps: int = 0  # if given, new games begin until this many steps have been played
-    handles_stalls: bool = False  # serve after a lost life, and cut an episode short when it has stalled
+    steps: int = 0  # if given, new episodes begin until this many steps have been played
 
 
 def play(
-    games: EnvBatch, player: Player | None, protocol: Protocol, seed: int, tick: Callable[[int], None] | None = None
+    envs: EnvBatch, greedy: Policy | None, protocol: Protocol, seed: int, tick: Callable[[int], None] | None = None
 ) -> list[Episode]:
-    """The games in the order that they began. Each is played out: keeping the first to end would favour short ones."""
-    games.start(seed)
+    """In the order that they began. Each is played out, since keeping the first to end would favour short ones."""
+    envs.start(seed)
     rng = generator(seed, "exploration")
-    playing = {lane: lane for lane in range(games.count if protocol.steps else min(games.count, protocol.episodes))}
+    policy = EpsilonGreedy(len(envs.task.actions), greedy and Cached(greedy), protocol.epsilon)
+    # The number of the episode in each env.
+    playing = {index: index for index in range(envs.count if protocol.steps else min(envs.count, protocol.episodes))}
     finished: dict[int, Episode] = {}
+    watches: defaultdict[int, _StallWatch] = defaultdict(_StallWatch)
     steps = 0
-    policy = Remembering(player) if player else None
-    serve = serve_action(games.task) if protocol.handles_stalls else None
-    serving = [] if serve is None else list(playing)
-    watches: defaultdict[int, StallWatch] = defaultdict(StallWatch)  # by episode
-    while lanes := list(playing):
-        actions, _ = epsilon_greedy(policy, games.stacks[lanes], len(games.task.actions), protocol.epsilon, rng)
-        steps += len(lanes)
-        actions[[lanes.index(lane) for lane in serving if lane in playing]] = serve or 0
-        step = games.step(lanes, actions.tolist())
-        ended = {game.lane: game for game in step.finished}
-        serving = [] if serve is None else lanes_to_serve(lanes, step)
-        for row, lane in enumerate(lanes if protocol.handles_stalls else ()):
-            if (watch := watches[playing[lane]]).has_stalled(step, row):
-                ended.setdefault(lane, Episode(lane, watch.score, watch.length, cut_short=True))
-        for game in ended.values():
-            watches.pop(playing[game.lane], None)
-            finished[playing.pop(game.lane)] = game
+    while indices := list(playing):
+        observation = {name: stacks[indices] for name, stacks in envs.stacks.items()}
+        step = envs.step(indices, policy.decide(observation, steps, rng)().actions.tolist())
+        steps += len(indices)
+        ended = {episode.env_index: episode for episode in step.finished}
+        for row, index in enumerate(indices if envs.handles_stalls else ()):
+            if watches[index].has_stalled(step.frames[FRAME][row], bool(step.rewards[row] or step.terminal[row])):
+                ended.setdefault(index, envs.episode_so_far(index))
+        for index, episode in ended.items():
+            watches.pop(index, None)
+            finished[playing.pop(index)] = episode
             begun = len(finished) + len(playing)
             if steps < protocol.steps if protocol.steps else begun < protocol.episodes:
-                games.restart(game.lane)
-                playing[game.lane] = begun
-                serving += [] if serve is None else [game.lane]
+                envs.restart(index)
+                playing[index] = begun
         if tick:
             tick(len(finished))
     return [finished[number] for number in sorted(finished)]
 
 
-def mean_score(games: list[Episode]) -> float:
-    return fmean(game.score for game in games)
+def mean_score(episodes: list[Episode]) -> float:
+    return fmean(episode.score for episode in episodes)
 
 
-def standard_error(games: list[Episode]) -> float | None:
-    return stdev(game.score for game in games) / math.sqrt(len(games)) if len(games) > 1 else None
+def standard_error(episodes: list[Episode]) -> float | None:
+    return stdev(episode.score for episode in episodes) / math.sqrt(len(episodes)) if len(episodes) > 1 else None
+
+
+class _StallWatch:
+    """An Atari episode has stalled when for long there has been no reward, no lost life and no new frame.
+
+    Some games animate their scenery for ever, so after much longer, new frames do not count.
+    """
+
+    def __init__(self) -> None:
+        self._seen: set[int] = set()
+        self._since_event = self._since_news = 0
+
+    def has_stalled(self, frame: np.ndarray, is_event: bool) -> bool:
+        is_new = (key := zlib.crc32(frame.tobytes())) not in self._seen
+        self._seen.add(key)
+        self._since_event = 0 if is_event else self._since_event + 1
+        self._since_news = 0 if is_event or is_new else self._since_news + 1
+        return self._since_news >= MOST_STEPS_WITH_NO_NEW_FRAME or self._since_event >= MOST_STEPS_WITH_NO_EVENT

@@ -5,17 +5,18 @@ from dataclasses import replace
 from statistics import fmean
 
 from headstart.envs.batch import Episode
-from headstart.learning.policies import Player
+from headstart.learning.policies import Greedy, Policy
 from headstart.learning.state import Stateful
 from headstart.networks.agent import Agent
 from headstart.networks.network import Network
 from headstart.training import evaluation
+from headstart.training.actor import make_envs
 from headstart.training.folder import BEST_FILE
-from headstart.training.run import Run
-from headstart.training.stalls import handles_stalls
+from headstart.training.phases import Session
+from headstart.training.run import Run, as_agent
 
-RANDOM_GAMES = 20
-LANES_FOR_TIMED_EVALUATION = 4
+RANDOM_EPISODES = 20
+ENVS_FOR_TIMED_EVALUATION = 4
 MOST_FINAL_EPISODES = 200
 FINAL_EPISODES_IF_ALL_ALIKE = 30
 
@@ -45,92 +46,106 @@ class Evaluator(Stateful):
         self.test_score: float | None = None
         self.random_scores: list[float] = []
         self.episodes: int | None = None  # in the next evaluation, where that is fewer than the setting
-        self._run, self._network = run, network
-        settings, stalls = run.settings, handles_stalls(run.task, run.config.preset)
-        self._protocol = evaluation.Protocol(settings.eval_episodes, settings.eval_epsilon, settings.eval_steps, stalls)
-        lanes = min(settings.eval_episodes, evaluation.MOST_LANES)
-        lanes = LANES_FOR_TIMED_EVALUATION if settings.eval_steps else lanes
-        self._games = [run.games(task, "evaluation", lanes, network.stack) for task in network.tasks]
-        self._players = self._players_of(network)
+        self._settings, self._task, self._network = run.settings, run.task, network
+        self._compute = replace(run.compute, precision="float32")  # so that scores are those of the agent file
+        settings = run.settings
+        self._protocol = evaluation.Protocol(settings.eval_episodes, settings.eval_epsilon, settings.eval_steps)
+        count = min(settings.eval_episodes, evaluation.MOST_ENVS)
+        count = ENVS_FOR_TIMED_EVALUATION if settings.eval_steps else count
+        self._envs = [make_envs(run, task, "evaluation", count, network.stack) for task in network.tasks]
+        self._policies = self._policies_of(network)
 
     def next_step(self, step: int, budget_spent: bool) -> int | None:
-        settings = self._run.settings
+        settings = self._settings
         if not settings.eval_episodes:
             return None
         if self.evaluated_at is None or (budget_spent and self.evaluated_at < step):
             return step
         return (self.evaluated_at // settings.eval_every + 1) * settings.eval_every
 
-    def evaluate(self, step: int, budget_spent: bool) -> Results:
+    def evaluate(self, session: Session, step: int, budget_spent: bool) -> Results:
         """Gives the episodes for the log. Nothing changes until all are played, so it can be interrupted."""
-        run, stop_score = self._run, self._run.settings.stop_score
-        random = [] if self.random_scores else self._random_play()
+        run, stop_score = session.run, self._settings.stop_score
+        random = [] if self.random_scores else self._random_play(session)
         episodes = self._affordable(random) if random else self.episodes
         protocol = replace(self._protocol, episodes=episodes or self._protocol.episodes)
-        logged = results = self._play(self._players, protocol, "evaluation", step)
+        logged = results = self._play(session, self._policies, protocol, "evaluation", step)
         if stop_score is not None and _score(results) >= stop_score and not budget_spent:
-            logged = results = self._thorough(self._players, protocol, "confirmation", step)  # it may have been luck
+            logged = results = self._thorough(
+                session, self._policies, protocol, "confirmation", step
+            )  # it may have been luck
         is_last = budget_spent or (stop_score is not None and _score(results) >= stop_score)
         best_score = self.best_score
         if budget_spent:
-            results = self._thorough(self._players, protocol, "evaluation", step, results)
+            results = self._thorough(session, self._policies, protocol, "evaluation", step, results)
         if is_last and best_score is not None and best_score > _score(results) and (run.folder / BEST_FILE).exists():
-            best = self._players_of(Agent.load(run.folder / BEST_FILE).network)  # it was picked for its luck too
-            best_score = _score(self._thorough(best, protocol, "evaluation" if budget_spent else "confirmation", step))
+            best = self._policies_of(Agent.load(run.folder / BEST_FILE).network)  # it was picked for its luck too
+            best_score = _score(
+                self._thorough(session, best, protocol, "evaluation" if budget_spent else "confirmation", step)
+            )
         test = replace(self._protocol, episodes=run.settings.test_episodes, steps=0)
-        self.test_score = _score(self._play(self._players, test, "test", step)) if is_last and test.episodes else None
+        self.test_score = (
+            _score(self._play(session, self._policies, test, "test", step)) if is_last and test.episodes else None
+        )
 
         self.evaluated_at, self.episodes = step, self._affordable(logged)
         self.random_scores = self.random_scores or list(map(evaluation.mean_score, random))
         self.score, self.score_error, self.score_episodes = _score(results), _error(results), sum(map(len, results))
         self.best_score = self.score if best_score is None else max(best_score, self.score)
         if self.best_score == self.score:
-            run.agent(self._network, step).save(run.folder / BEST_FILE)
+            as_agent(run, self._network, step).save(run.folder / BEST_FILE)
         return logged
 
     def _thorough(
-        self, players: list[Player], protocol: evaluation.Protocol, name: str, step: int, first: Results | None = None
+        self,
+        session: Session,
+        policies: list[Policy],
+        protocol: evaluation.Protocol,
+        name: str,
+        step: int,
+        first: Results | None = None,
     ) -> Results:
         """One evaluation, then as many more episodes as the run's length warrants."""
-        first = first or self._play(players, protocol, name, step)
-        games = [game for each in first for game in each]
+        first = first or self._play(session, policies, protocol, name, step)
+        played = [episode for each in first for episode in each]
         # Small networks act far faster than they learn, and so can afford more.
-        budget = step // 10 if self._run.task.frames.is_image else min(step, max(step // 4, 5_000))
-        all_alike = all(len({(game.score, game.length) for game in each}) == 1 for each in first)
+        budget = step // 10 if self._task.frames.is_image else min(step, max(step // 4, 5_000))
+        all_alike = all(len({(episode.score, episode.length) for episode in each}) == 1 for each in first)
         most = FINAL_EPISODES_IF_ALL_ALIKE if all_alike else MOST_FINAL_EPISODES
-        more = min(most, int(budget / fmean(game.length for game in games))) - len(first[0])
+        more = min(most, int(budget / fmean(episode.length for episode in played))) - len(first[0])
         if more <= 0 or protocol.steps or self._affordable(first):
             return first
-        rest = self._play(players, replace(protocol, episodes=more), name, step, "more")
+        rest = self._play(session, policies, replace(protocol, episodes=more), name, step, "more")
         return [some + others for some, others in zip(first, rest, strict=True)]
 
     def _affordable(self, results: Results) -> int | None:
         """Where episodes run to the cap, an evaluation plays about as many steps as lie between two."""
-        settings = self._run.settings
-        capped = [game.length >= settings.max_episode_steps and game.cut_short for each in results for game in each]
+        settings = self._settings
+        capped = [
+            episode.length >= settings.max_episode_steps and episode.cut_short for each in results for episode in each
+        ]
         if fmean(capped) <= 0.5:
             return None
         return min(settings.eval_episodes, max(1, settings.eval_every // settings.max_episode_steps))
 
-    def _random_play(self) -> Results:
+    def _random_play(self, session: Session) -> Results:
         """One episode comes first, since on an endless env each of them runs to the cap."""
-        count = self._protocol.episodes if self._run.task.kind == "atari" else RANDOM_GAMES
+        count = self._protocol.episodes if self._task.kind == "atari" else RANDOM_EPISODES
         protocol = replace(self._protocol, episodes=count, epsilon=1.0, steps=0)
-        if self._run.task.time_limit is None and self._run.task.kind != "atari":
-            pilot = self._play(self._players, replace(protocol, episodes=1), "random")
+        if self._task.time_limit is None and self._task.kind != "atari":
+            pilot = self._play(session, self._policies, replace(protocol, episodes=1), "random")
             protocol = replace(protocol, episodes=self._affordable(pilot) or count)
             if protocol.episodes == 1:
                 return pilot
-        return self._play(self._players, protocol, "random")
+        return self._play(session, self._policies, protocol, "random")
 
-    def _players_of(self, network: Network) -> list[Player]:
-        as_saved = replace(self._run.compute, precision="float32")  # so that scores are those of the agent file
-        return [Player(network.to(as_saved.device), as_saved, task) for task in range(len(network.tasks))]
+    def _policies_of(self, network: Network) -> list[Policy]:
+        return [Greedy(network, self._compute, task) for task in range(len(network.tasks))]
 
-    def _play(self, players: list[Player], protocol: evaluation.Protocol, *names: object) -> Results:
+    def _play(self, session: Session, policies: list[Policy], protocol: evaluation.Protocol, *names: object) -> Results:
         return [
-            evaluation.play(games, player, protocol, self._run.seed(*names, task), self._run.tick)
-            for task, (games, player) in enumerate(zip(self._games, players, strict=True))
+            evaluation.play(envs, policy, protocol, session.run.seed(*names, task), session.tick)
+            for task, (envs, policy) in enumerate(zip(self._envs, policies, strict=True))
         ]
 
 

@@ -9,7 +9,6 @@ from pydantic import Field
 from headstart import storage
 from headstart.envs.modules import StoredName
 from headstart.envs.task import Task
-from headstart.training.costs import SourceRecord
 
 CONFIG_FILE = "config.json"
 SUMMARY_FILE = "summary.json"
@@ -22,6 +21,23 @@ CHECKPOINT_FOLDER = "checkpoint"
 LIBRARIES = ("headstart-rl", "torch", "gymnasium", "ale-py", "numpy")
 
 Status = Literal["running", "stopped", "failed", "finished"]
+
+
+class Cost(storage.Frozen):
+    """What one run used."""
+
+    samples: dict[str, int]  # env steps, by what they were for
+    seconds: float
+
+
+Costs = dict[str, Cost | None]  # by digest, so that a run which is reached twice is charged once. None is unknown
+
+
+class SourceRecord(storage.Frozen):
+    path: str
+    digest: str
+    kind: str | None = None  # equal for sources that differ only as seeds do
+    costs: Costs = Field(default_factory=dict)  # of the run that made it, and of each that it builds on
 
 
 class RunConfig(storage.Frozen):

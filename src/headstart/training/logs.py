@@ -66,14 +66,14 @@ class Logs:
                 for _ in range(2):  # TensorBoard forgets the steps from here on at a start, but not at its first
                     self._event(step=self._next_step, session_log=SessionLog(status=SessionLog.START))
 
-    def episode(self, step: int, game: Episode, task: int, seconds: float) -> None:
-        self._row(EPISODES_FILE, step, game.score, game.length, int(game.cut_short), task, round(seconds, 3))
+    def episode(self, step: int, episode: Episode, task: int, seconds: float) -> None:
+        self._row(EPISODES_FILE, step, episode.score, episode.length, int(episode.cut_short), task, round(seconds, 3))
 
     def evaluation(
-        self, step: int, score: float, games: list[Episode], episodes: int, task: int, seconds: float
+        self, step: int, score: float, played: list[Episode], episodes: int, task: int, seconds: float
     ) -> None:
-        cut_short = sum(game.cut_short for game in games)
-        self._row(EVALUATIONS_FILE, step, score, len(games), cut_short, episodes, task, round(seconds, 3))
+        cut_short = sum(episode.cut_short for episode in played)
+        self._row(EVALUATIONS_FILE, step, score, len(played), cut_short, episodes, task, round(seconds, 3))
         self.scalars(step, {f"evaluation/score{f'_{task}' if task else ''}": score})
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:

@@ -1,22 +1,33 @@
 """Phases: the pieces that a method strings together.
 
-A phase keeps no state of its own. How far it has come follows from the parts that the run keeps, so a resumed run
-needs only those and the number of its phase.
+A phase keeps no state of its own. How far it has come follows from the components that the run keeps, so a resumed run
+needs only those and the label of its phase.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from headstart.learning.learner import Learner
+from headstart.training.logs import Logs
 from headstart.training.loop import Loop
 from headstart.training.progress import Progress
+from headstart.training.run import Run
+
+
+class Session(NamedTuple):
+    """What a phase has to hand while it runs."""
+
+    run: Run
+    logs: Logs
+    tick: Callable[..., None]  # long work that changes nothing until it ends calls it often, so that the run can stop
 
 
 class Phase(Protocol):
     name: str  # shown as progress, and the account that its time is charged to
+    label: str  # what a checkpoint calls it, so it is part of the stored format
 
-    def advance(self) -> bool:
+    def advance(self, session: Session) -> bool:
         """Do a little work, or return False if none is left."""
 
     def progress(self) -> Progress | None: ...
@@ -24,12 +35,16 @@ class Phase(Protocol):
 
 @dataclass
 class Do:
-    """One act, such as a transfer of weights."""
+    """One act, such as a transfer of weights. By default its label is its function's name."""
 
     name: str
     action: Callable[[], object]
+    label: str = ""
 
-    def advance(self) -> bool:
+    def __post_init__(self) -> None:
+        self.label = self.label or getattr(self.action, "__name__", self.name)
+
+    def advance(self, session: Session) -> bool:
         self.action()
         return False
 
@@ -44,15 +59,16 @@ class Play:
     name: str
     loop: Loop
     steps: int
-    count_samples: Callable[[str, int], None]
+    label: str
 
-    def advance(self) -> bool:
-        if self.loop.steps >= self.steps:
-            self.loop.close()
-            self.count_samples(self.name, self.steps * len(self.loop.actors))
-            return False
-        self.loop.advance(self.steps)
-        return True
+    def advance(self, session: Session) -> bool:
+        if self.loop.steps < self.steps:
+            self.loop.advance(self.steps)
+            return True
+        for actor in self.loop.actors:
+            actor.envs.close()
+        session.run.ledger.count_samples(self.name, self.steps * len(self.loop.actors))
+        return False
 
     def progress(self) -> Progress:
         return Progress(self.name, self.loop.steps, self.steps)
@@ -65,10 +81,10 @@ class Fit:
     name: str
     learner: Learner
     updates: int
-    learning_rate: float
+    label: str
 
-    def advance(self) -> bool:
-        self.learner.update_until(min(self.updates, self.learner.updates + self.learner.group_size), self.learning_rate)
+    def advance(self, session: Session) -> bool:
+        self.learner.update_until(min(self.updates, self.learner.updates + self.learner.group_size))
         return self.learner.updates < self.updates
 
     def progress(self) -> Progress:

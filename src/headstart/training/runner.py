@@ -3,15 +3,17 @@
 import logging
 import math
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
 from headstart import storage
 from headstart.errors import RunError, Stopped, UsageError
 from headstart.learning.learner import Learner
 from headstart.learning.state import restored, state_of
-from headstart.networks.agent import AGENT_FILE
+from headstart.networks.agent import AGENT_FILE, Transfer
 from headstart.training.checkpoint import STATE_FILE, Checkpoints
 from headstart.training.folder import (
     CHECKPOINT_FOLDER,
@@ -25,11 +27,12 @@ from headstart.training.folder import (
 )
 from headstart.training.logs import Logs, check_logs
 from headstart.training.loop import Loop
-from headstart.training.phases import Phase
+from headstart.training.phases import Phase, Session
 from headstart.training.progress import OnProgress
-from headstart.training.run import Run
+from headstart.training.run import Run, as_agent
 from headstart.training.signals import StopRequest
-from headstart.training.training import Training
+from headstart.training.sources import Source
+from headstart.training.training import TRAINING, Training
 
 SECONDS_BETWEEN_REPORTS = 0.2
 
@@ -37,12 +40,15 @@ logger = logging.getLogger("headstart")
 
 
 class Runner:
-    def __init__(self, run: Run, phases: list[Phase], on_progress: OnProgress | None = None) -> None:
+    def __init__(
+        self, run: Run, phases: list[Phase], sources: Sequence[Source], on_progress: OnProgress | None = None
+    ) -> None:
         self.run = run
-        self.training: Training = run.parts["training"]
+        self.training: Training = run.components[TRAINING]
         self.resumed_from = 0
-        self._phases = deque(phases)  # those that have ended are dropped, and their memory with them
-        self._phases_done = 0
+        self._phases = deque(_labelled(phases))  # those that have ended are dropped, and their memory with them
+        self._sources = sources  # as they were given
+        self._transfer = Transfer.of(self.training.network, run.settings.freeze)
         self._on_progress = on_progress
         self._checkpoints = Checkpoints(run.folder / CHECKPOINT_FOLDER)
         self._stop = StopRequest()
@@ -51,15 +57,14 @@ class Runner:
 
     def run_to_end(self) -> Summary:
         run = self.run
-        with closing(run), run.compute.in_use(run.settings.threads or run.compute.threads_for(run.task)):
+        with run.resources, run.compute.in_use(run.settings.threads or run.compute.threads_for(run.task)):
             self._log_marks = self._resume() or {}
-            run.tick = self._tick
             try:
                 with self._stop.listening():
                     self._record_start()
-                    with closing(Logs(run.folder, self._log_marks)) as run.logs:
-                        self._work()
-                        return self._save("finished")
+                    with closing(Logs(run.folder, self._log_marks)) as logs:
+                        self._work(Session(run, logs, partial(self._tick, logs)))
+                        return self._save(logs, "finished")
             except (RunError, OSError) as error:
                 raise self._failure(error) from error.__cause__
 
@@ -70,41 +75,40 @@ class Runner:
             write_config(run.folder, run.config)
         write_summary(run.folder, self._summary("running"))
         write_config(run.folder, run.config)
-        for index, source in enumerate(run.given_sources):
+        for index, source in enumerate(self._sources):
             if not (kept := kept_source(run.folder, index)).exists():
                 kept.parent.mkdir(exist_ok=True)
                 source.save(kept)
-        for line in run.transfer.lines() if run.transfer else []:
+        for line in self._transfer.lines() if self._transfer else []:
             logger.info(line[0].upper() + line[1:])
 
-    def _work(self) -> None:
+    def _work(self, session: Session) -> None:
         self._saved_at = time.monotonic()
         while not (self.training.finished or self.run.ledger.ended):
-            phase = self._phases[0]
+            _, phase = self._phases[0]
             self.run.ledger.charge_time_to(phase.name)
-            if not phase.advance():
+            if not phase.advance(session):
                 self._check_finite()
                 self._phases.popleft()
-                self._phases_done += 1
-            self._tick()
+            session.tick()
 
-    def _tick(self, *_: object) -> None:
+    def _tick(self, logs: Logs, *_: object) -> None:
         now = time.monotonic()
         if now - self._reported_at >= SECONDS_BETWEEN_REPORTS:
             self._reported_at = now
             self._check_finite()
-            self.run.logs.flush()
-            if self._on_progress and (progress := self._phases[0].progress()):
+            logs.flush()
+            if self._on_progress and (progress := self._phases[0][1].progress()):
                 self._on_progress(progress)
         if (signal := self._stop.take()) is not None:
-            self._save("stopped")
+            self._save(logs, "stopped")
             where = f"Stopped at step {self.training.steps:,} and saved in {self.run.folder}."
             raise Stopped(f"{where} To continue, run the same command again.", signal)
         if now - self._saved_at >= self.run.settings.checkpoint_seconds:
-            self._save("running")
+            self._save(logs, "running")
 
     def _resume(self) -> dict[str, object] | None:
-        """Set every part as it was saved. Gives the marks of the logs."""
+        """Set every component as it was saved. Gives the marks of the logs."""
         run = self.run
         if not self._checkpoints.exists():
             if (run.folder / AGENT_FILE).exists():
@@ -113,35 +117,39 @@ class Runner:
             return None
         state = self._checkpoints.load()
         check_logs(run.folder, state["logs"])
-        run.release(*(run.parts.keys() - state["parts"].keys()))
+        run.release(*(run.components.keys() - state["components"].keys()))
         with storage.reading(self._checkpoints.folder / STATE_FILE, RuntimeError):
-            restored(run.parts, state["parts"])
-        self._phases_done = state["phase"]
-        for _ in range(self._phases_done):
+            restored(run.components, state["components"])
+        if state["phase"] not in (None, *dict(self._phases)):
+            raise UsageError(
+                f"{run.folder} stopped in the phase {state['phase']!r}, which its method does not have now."
+            )
+        while state["phase"] not in (None, self._phases[0][0]):
             self._phases.popleft()
         self.resumed_from = self.training.steps
         logger.info(f"Continuing {run.folder} from step {self.resumed_from:,}.")
         return state["logs"]
 
-    def _save(self, status: Status) -> Summary:
+    def _save(self, logs: Logs, status: Status) -> Summary:
         run = self.run
         self._check_finite(weights_too=True)
         with run.ledger.timing("checkpoints"):
-            self._log_marks = run.logs.commit()
-            self._checkpoints.save({"phase": self._phases_done, "logs": self._log_marks, "parts": state_of(run.parts)})
-            run.agent(self.training.network, self.training.steps).save(run.folder / AGENT_FILE)
+            self._log_marks = logs.commit()
+            state = {"phase": self._phases[0][0], "logs": self._log_marks, "components": state_of(run.components)}
+            self._checkpoints.save(state)
+            as_agent(run, self.training.network, self.training.steps).save(run.folder / AGENT_FILE)
         write_summary(run.folder, summary := self._summary(status))
         self._saved_at = time.monotonic()
         return summary
 
     def _check_finite(self, weights_too: bool = False) -> None:
-        parts = [self.training.loop, *self.run.parts.values()]
-        learners = [part.learner if isinstance(part, Loop) else part for part in parts]
+        components = [self.training.loop, *self.run.components.values()]
+        learners = [each.learner if isinstance(each, Loop) else each for each in components]
         for optimizer in (learner.optimizer for learner in learners if isinstance(learner, Learner)):
             weights = optimizer.parameters.values() if weights_too else ()
             if not (math.isfinite(optimizer.loss) and all(each.isfinite().all() for each in weights)):
                 raise RunError(
-                    f"The loss stopped being finite (NaN or infinite) during {self._phases[0].name}, by step "
+                    f"The loss stopped being finite (NaN or infinite) during {self._phases[0][1].name}, by step "
                     f"{self.training.steps:,}. Try a lower learning rate, or smaller rewards, in a new --out."
                 )
 
@@ -160,7 +168,7 @@ class Runner:
         return type(error)(f"{error}{kept}").with_traceback(error.__traceback__)
 
     def _summary(self, status: Status) -> Summary:
-        run, training, judge = self.run, self.training, self.training.judge
+        run, training, evaluator = self.run, self.training, self.training.evaluator
         return Summary(
             status=status,
             steps=training.steps,
@@ -170,14 +178,24 @@ class Runner:
             seconds=round(sum(run.ledger.seconds.values()), 3),
             seconds_by_phase={name: round(seconds, 3) for name, seconds in run.ledger.seconds.items()},
             samples=run.ledger.samples,
-            score=judge.score,
-            score_error=judge.score_error,
-            score_episodes=judge.score_episodes or 0,
-            best_score=judge.best_score,
-            test_score=judge.test_score,
-            random_scores=judge.random_scores,
+            score=evaluator.score,
+            score_error=evaluator.score_error,
+            score_episodes=evaluator.score_episodes or 0,
+            best_score=evaluator.best_score,
+            test_score=evaluator.test_score,
+            random_scores=evaluator.random_scores,
             practice_error=run.ledger.practice_error,
-            transfer=run.transfer and run.transfer.model_dump(mode="json"),
+            transfer=self._transfer and self._transfer.model_dump(mode="json"),
             logs={name: mark for name, mark in self._log_marks.items() if name.endswith(".csv")},
             notes=run.ledger.notes,
         )
+
+
+def _labelled(phases: list[Phase]) -> list[tuple[str, Phase]]:
+    """A label that recurs gets a number from its second time on."""
+    seen: Counter[str] = Counter()
+    labelled = []
+    for phase in phases:
+        seen[phase.label] += 1
+        labelled.append((phase.label if seen[phase.label] == 1 else f"{phase.label} {seen[phase.label]}", phase))
+    return labelled

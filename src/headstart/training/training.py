@@ -1,4 +1,4 @@
-"""The part of a run that its budget counts: a loop whose games are logged and whose network is evaluated."""
+"""The part of a run that its budget counts: a loop whose episodes are logged and whose network is evaluated."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,36 +7,38 @@ from typing import Protocol
 
 from headstart.learning.state import Stateful
 from headstart.networks.network import Network
+from headstart.training.actor import Actor
 from headstart.training.evaluation import mean_score
 from headstart.training.evaluator import Evaluator
 from headstart.training.loop import Loop
+from headstart.training.phases import Session
 from headstart.training.progress import Progress
 from headstart.training.run import Run
 
-RECENT_GAMES = 20
+TRAINING = "training"  # its name as a component, a phase and an account of time
+RECENT_EPISODES = 20
 STEPS_BETWEEN_SCALARS = 1_000
 
 
-class Chore(Protocol):
+class Periodic(Protocol):
     """Something to do at exact steps."""
 
     @property
     def next_step(self) -> int | None: ...
 
-    def do(self) -> None: ...
+    def do(self, session: Session, actor: Actor) -> None: ...
 
 
 class Training(Stateful):
-    saved_attributes = ("network", "loop", "judge", "episodes", "recent_scores")
+    saved_attributes = ("network", "loop", "evaluator", "episodes", "recent_scores")
 
-    def __init__(self, run: Run, network: Network, loop: Loop, chores: Sequence[Chore] = ()) -> None:
+    def __init__(self, run: Run, network: Network, loop: Loop, periodic: Sequence[Periodic] = ()) -> None:
         self.network = network
         self.loop = loop
         self.episodes = 0
         self.recent_scores: list[float] = []
-        self.judge = Evaluator(run, network)
-        self.run = run
-        self._chores = chores
+        self.evaluator = Evaluator(run, network)
+        self.settings, self._ledger, self._periodic = run.settings, run.ledger, periodic
 
     @property
     def steps(self) -> int:
@@ -44,11 +46,11 @@ class Training(Stateful):
 
     @property
     def seconds(self) -> float:
-        return self.run.ledger.seconds.get(Train.name, 0.0)
+        return self._ledger.seconds.get(TRAINING, 0.0)
 
     @property
     def budget_spent(self) -> bool:
-        settings, score = self.run.settings, self.judge.score
+        settings, score = self.settings, self.evaluator.score
         return (
             self.steps >= settings.steps
             or (settings.max_episodes is not None and self.episodes >= settings.max_episodes)
@@ -61,47 +63,42 @@ class Training(Stateful):
 
     @property
     def is_due(self) -> bool:
-        """Whether an evaluation or a chore comes before the next step."""
-        return any(step <= self.steps for step in self._stops())
+        """Whether an evaluation or some periodic work comes before the next step."""
+        return any(at is not None and at <= self.steps for at in self._next_steps())
 
-    def advance(self) -> None:
-        run, before = self.run, self.steps
-        if (at := self.judge.next_step(before, self.budget_spent)) is not None and at <= before:
-            self._evaluate()
-            return
-        for chore in self._chores:
-            if (at := chore.next_step) is not None and at <= before:
-                chore.do()
-                return
-        limit = min([run.settings.steps, *self._stops()])
-        for task, games in enumerate(self.loop.advance(limit)):
-            for game in games:
-                # A game's step is that of its own lane, whether or not its round was played in one piece.
-                run.logs.episode(before - before % self.loop.lanes + game.lane + 1, game, task, self.seconds)
+    def advance(self, session: Session) -> None:
+        before, limit = self.steps, self.settings.steps
+        for at, work in zip(self._next_steps(), (None, *self._periodic), strict=True):
+            if at is not None and at <= before:
+                return work.do(session, self.loop.actors[0]) if work else self._evaluate(session)
+            limit = limit if at is None else min(limit, at)
+        round_began = before - before % self.loop.num_envs
+        for task, episodes in enumerate(self.loop.advance(limit)):
+            for episode in episodes:
+                # An episode's step is that of its own env, whether or not its round was played in one piece.
+                session.logs.episode(round_began + episode.env_index + 1, episode, task, self.seconds)
                 self.episodes += 1
-                self.recent_scores = [*self.recent_scores, game.score][-RECENT_GAMES:]
+                self.recent_scores = [*self.recent_scores, episode.score][-RECENT_EPISODES:]
         if self.steps // STEPS_BETWEEN_SCALARS > before // STEPS_BETWEEN_SCALARS:
-            self._log_scalars()
+            session.logs.scalars(self.steps, {f"training/{name}": value for name, value in self._scalars().items()})
+        return None
 
-    def _stops(self) -> list[int]:
-        steps = [self.judge.next_step(self.steps, self.budget_spent), *(chore.next_step for chore in self._chores)]
-        return [step for step in steps if step is not None]
+    def _next_steps(self) -> list[int | None]:
+        return [self.evaluator.next_step(self.steps, self.budget_spent), *(work.next_step for work in self._periodic)]
 
-    def _evaluate(self) -> None:
-        with self.run.ledger.timing("evaluation"):
-            for task, games in enumerate(self.judge.evaluate(self.steps, self.budget_spent)):
-                self.run.logs.evaluation(self.steps, mean_score(games), games, self.episodes, task, self.seconds)
+    def _evaluate(self, session: Session) -> None:
+        with self._ledger.timing("evaluation"):
+            for task, played in enumerate(self.evaluator.evaluate(session, self.steps, self.budget_spent)):
+                session.logs.evaluation(self.steps, mean_score(played), played, self.episodes, task, self.seconds)
 
-    def _log_scalars(self) -> None:
+    def _scalars(self) -> dict[str, float]:
         assert self.loop.learner
-        scalars = {
-            "training/loss": float(self.loop.learner.optimizer.loss),
-            "training/epsilon": self.loop.actors[0].behaviour.epsilon(self.steps),
-            "training/steps_per_second": self.steps / max(self.seconds, 1e-9),
+        return {
+            "loss": float(self.loop.learner.optimizer.loss),
+            **self.loop.actors[0].policy.scalars(self.steps),
+            "steps_per_second": self.steps / max(self.seconds, 1e-9),
+            **({"score": fmean(self.recent_scores)} if self.recent_scores else {}),
         }
-        if self.recent_scores:
-            scalars["training/score"] = fmean(self.recent_scores)
-        self.run.logs.scalars(self.steps, scalars)
 
 
 @dataclass
@@ -111,19 +108,20 @@ class Train:
     training: Training
     until_steps: int | None = None
     until_episodes: int | None = None
-    name: str = "training"
+    name: str = TRAINING
+    label: str = TRAINING
 
-    def advance(self) -> bool:
+    def advance(self, session: Session) -> bool:
         training = self.training
         reached = (self.until_steps is not None and training.steps >= self.until_steps) or (
             self.until_episodes is not None and training.episodes >= self.until_episodes
         )
         if reached and training.loop.between_rounds and not training.is_due:
             return False
-        training.advance()
+        training.advance(session)
         return True
 
     def progress(self) -> Progress:
         training = self.training
         score = fmean(training.recent_scores) if training.recent_scores else None
-        return Progress(self.name, training.steps, training.run.settings.steps, score=score)
+        return Progress(self.name, training.steps, training.settings.steps, score=score)

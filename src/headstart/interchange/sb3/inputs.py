@@ -14,7 +14,7 @@ from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.interchange.sb3.archive import Model
 from headstart.interchange.sb3.rescaling import WRAPPER_ADVICE, check_not_rescaled
-from headstart.networks.inputs import PIXEL_RANGE
+from headstart.networks.normaliser import PIXEL_RANGE
 from headstart.settings.schema import Scaling
 
 DEEPEST_STACK = 64

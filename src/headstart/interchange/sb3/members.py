@@ -4,6 +4,7 @@ import io
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 
 from headstart import storage
+from headstart.machine import check_memory
 
 MOST_WEIGHT_BYTES = 1_000_000_000  # of the online and the target network: 125 million parameters each
 MOST_MEMBERS = 10_000
@@ -32,4 +33,4 @@ def inner_zip(archive: ZipFile, name: str) -> ZipFile:
 
 def check_fits(what: str, size: int, limit: int) -> None:
     storage.check_size(what, size, limit)
-    storage.check_memory(what, _COPIES * size)
+    check_memory(_COPIES * size, f"Reading {what}")

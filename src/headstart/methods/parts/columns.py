@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from headstart.methods.parts.inherit import report
 from headstart.networks.actions import match_actions
 from headstart.networks.layers import initialise
 from headstart.networks.network import Network
@@ -11,7 +10,7 @@ from headstart.networks.transfer import check_can_see, check_frozen_laterals, fr
 from headstart.training.run import Run
 
 
-def column_beside(run: Run, sources: Mapping[str, Network]) -> Network:
+def progressive_network(run: Run, sources: Mapping[str, Network]) -> Network:
     """A progressive network whose frozen columns are copies of all the sources' columns."""
     settings = run.settings
     for name, source in sources.items():
@@ -29,5 +28,5 @@ def column_beside(run: Run, sources: Mapping[str, Network]) -> Network:
             column.forget_tasks()
             normalisers.clear()
     network = fresh_network(spec, run.seed("weights"), columns)
-    run.transfer = report(run, network, actions)
+    network.inheritance.actions = actions
     return network

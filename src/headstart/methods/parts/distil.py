@@ -1,23 +1,34 @@
 """An Actor-Mimic student (Parisotto et al., 2016) of a run's sources."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
+
+from torch import nn
 
 from headstart.envs.atari import ALL_ACTIONS
 from headstart.envs.task import Task
-from headstart.learning.mimic import MimicLearner
-from headstart.learning.policies import Player, Teacher
-from headstart.methods.parts.normalise import input_range, survey
+from headstart.learning import schedules
+from headstart.learning.learner import Learner, LossTerm
+from headstart.learning.mimic import FeatureLoss, MimicLoss
+from headstart.learning.optimizers import Adam
+from headstart.learning.policies import EpsilonGreedy, Greedy, Taught, Teacher
+from headstart.learning.samplers import Sampler
+from headstart.methods.parts.normalise import fit_normalisers, input_range
+from headstart.methods.registry import METHODS
 from headstart.networks.actions import union_of_actions
 from headstart.networks.agent import Agent
+from headstart.networks.layers import initialise
 from headstart.networks.network import Network
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import check_can_see, fresh_network
+from headstart.training.actor import Actor
 from headstart.training.folder import STUDENT_FILE
-from headstart.training.loop import Behaviour, Loop
+from headstart.training.loop import Loop
 from headstart.training.phases import Do, Phase, Play
-from headstart.training.run import Run
-from headstart.training.training import Train, Training
+from headstart.training.run import Run, as_agent
+from headstart.training.sources import Source
+from headstart.training.training import TRAINING, Train, Training
 
 
 class Lesson(NamedTuple):
@@ -32,12 +43,13 @@ class Lesson(NamedTuple):
         return self.network.tasks[self.task_index]
 
 
-def lessons(sources: Sequence[Agent]) -> list[Lesson]:
+def lessons(sources: Sequence[Source]) -> list[Lesson]:
     """A student teaches all its tasks. A nested agent brings its student along, which is how a chain goes on."""
     found = []
     for source in sources:
         first_column = source.network.all_columns[0]
-        is_nested = source.origin.method == "nested" and first_column.spec.outputs == "logits"
+        made_by = METHODS.get(source.origin.method) if isinstance(source, Agent) else None
+        is_nested = made_by and made_by.distils and made_by.freezes and first_column.spec.outputs == "logits"
         for network in [Network([first_column]), source.network] if is_nested else [source.network]:
             found += [Lesson(source.name, network, index) for index in range(len(network.tasks))]
     return found
@@ -46,7 +58,7 @@ def lessons(sources: Sequence[Agent]) -> list[Lesson]:
 def distill(run: Run) -> list[Phase]:
     """The recipe of `headstart distill`: the student is the run's agent."""
     student, loop = _student_and_loop(run)
-    return [survey(run, student), Train(run.keep("training", Training(run, student, loop)))]
+    return [fit_normalisers(run, student), Train(run.keep(TRAINING, Training(run, student, loop)))]
 
 
 def student_of_sources(run: Run) -> tuple[Network, list[Phase]]:
@@ -58,10 +70,14 @@ def student_of_sources(run: Run) -> tuple[Network, list[Phase]]:
     run.keep("distillation", loop)
     steps = run.settings.distill_steps
     return student, [
-        survey(run, student),
-        Play("distillation", loop, steps, run.ledger.count_samples),
-        Do("distillation", lambda: run.agent(student, steps, "distill").save(run.folder / STUDENT_FILE)),
-        Do("distillation", lambda: run.release("distillation")),
+        fit_normalisers(run, student, label="fit_student_normalisers"),
+        Play("distillation", loop, steps, "distil"),
+        Do(
+            "distillation",
+            lambda: as_agent(run, student, steps, "distill").save(run.folder / STUDENT_FILE),
+            "save_student",
+        ),
+        Do("distillation", partial(run.release, "distillation"), "release_distillation"),
     ]
 
 
@@ -70,7 +86,7 @@ def student_name(run: Run) -> str:
     return names if is_one_student(run.sources) else f"the student of {names}"
 
 
-def is_one_student(sources: Sequence[Agent]) -> bool:
+def is_one_student(sources: Sequence[Source]) -> bool:
     return len(sources) == 1 and sources[0].network.top.spec.outputs == "logits"
 
 
@@ -84,13 +100,37 @@ def _student_and_loop(run: Run) -> tuple[Network, Loop]:
     changes = {"tasks": tasks, "actions": actions, "outputs": "logits", "dueling": False}
     spec = column_spec(tasks[0], settings).model_copy(update=changes)
     student = fresh_network(spec, run.seed("student")).to(compute.device)
-    actors, feature_widths, widening = [], [], input_range(student)
+    actors, widening = [], input_range(student)
     for index, lesson in enumerate(taught):
-        network = lesson.network.to(compute.device)
-        teacher = Teacher(network, compute, lesson.task_index, settings.temperature, settings.feature_weight > 0)
-        behaviour = Behaviour(Player(student, compute, index), lambda step: settings.distill_epsilon, teacher)
-        actors.append(run.actor(lesson.task, f"distillation {index}", behaviour, student.stack, "distill_replay_size"))
-        actors[-1].input_range = widening
-        feature_widths.append(teacher.feature_width)
-    replays = [actor.replay for actor in actors]
-    return student, Loop(actors, MimicLearner(student, replays, feature_widths, settings, compute, run.rng("student")))
+        teacher = Teacher(lesson.network, compute, lesson.task_index, settings.temperature, settings.feature_weight > 0)
+        pupil = EpsilonGreedy(len(lesson.task.actions), Greedy(student, compute, index), settings.distill_epsilon)
+        actors.append(
+            Actor(
+                run, lesson.task, f"distillation {index}", Taught(pupil, teacher), student.stack, "distill_replay_size"
+            )
+        )
+        actors[-1].observers += widening
+    return student, Loop(actors, _learner(run, student, actors, taught))
+
+
+def _learner(run: Run, student: Network, actors: Sequence[Actor], taught: Sequence[Lesson]) -> Learner:
+    settings, rng, tasks = run.settings, run.rng("student"), len(actors)
+    widths = [lesson.network.top.spec.layers[-1].width for lesson in taught if settings.feature_weight]
+    features = FeatureLoss(student.top.spec.layers[-1].width, widths, settings.feature_weight)
+    initialise(features.regressors, int(rng.integers(2**31)))
+    terms: dict[str, LossTerm] = {"mimic": MimicLoss(), **({"features": features} if widths else {})}
+    steps_per_update = settings.distill_steps_per_update or settings.steps_per_update
+    return Learner(
+        student,
+        Adam(nn.ModuleList([student, features.regressors]).to(run.compute.device), settings.max_grad_norm),
+        [Sampler(actor.replay) for actor in actors],
+        terms,
+        -(-(settings.distill_batch_size or settings.batch_size) // tasks) * tasks,
+        run.compute,
+        rng,
+        lambda step: {
+            "learning_rate": settings.distill_learning_rate
+            * schedules.rate_factor(step, settings, settings.distill_steps)
+        },
+        lambda step: int(step * tasks / steps_per_update),  # the loop counts the steps of each task
+    )

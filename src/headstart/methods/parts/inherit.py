@@ -5,16 +5,16 @@ from typing import Any
 
 from headstart.errors import UsageError
 from headstart.networks.actions import match_actions
-from headstart.networks.agent import Agent, Transfer
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD, column_spec
 from headstart.networks.transfer import check_can_copy, check_can_see, copy_layers, fresh_network, frozen_columns
 from headstart.settings.layers import describe_encoder
 from headstart.training.phases import Do, Phase
 from headstart.training.run import Run
+from headstart.training.sources import Source
 
 
-def architecture_of(sources: Sequence[Agent]) -> dict[str, Any]:
+def architecture_of(sources: Sequence[Source]) -> dict[str, Any]:
     """The settings that rebuild the first source's top column."""
     spec = sources[0].network.top.spec
     head = {"dueling": spec.dueling} if spec.outputs == "values" else {}  # a student's head is never copied
@@ -43,10 +43,12 @@ def inherit(run: Run, name: str, source: Network) -> tuple[Network, Phase]:
         hidden = ",".join(layer for layer in copied if layer != HEAD)
         raise UsageError(f"{error} To start with a fresh head, give --set copy={hidden}.") from None
     check_can_copy(name, source.top, network.top, copied)
-    run.transfer = report(run, network, copied=copied, actions=actions or {name: "not used, as the head is fresh"})
+    network.inheritance.copied, network.inheritance.actions = (
+        copied,
+        actions or {name: "not used, as the head is fresh"},
+    )
     if spec.layers[0].name in copied and spec.scaling == theirs.scaling:
         network.inheritance.normalisers[len(network.columns) - 1] = source.normalisers_of(source.top)
-    network.inheritance.has_values = HEAD in copied
 
     def copy_weights() -> None:
         copy_layers(source.top, network.top, copied)
@@ -55,17 +57,3 @@ def inherit(run: Run, name: str, source: Network) -> tuple[Network, Phase]:
             network.top.reward_size.zero_()
 
     return network, Do("start-up", copy_weights)
-
-
-def report(run: Run, network: Network, actions: dict[str, str], copied: Sequence[str] = ()) -> Transfer:
-    top = network.top
-    return Transfer(
-        copied=tuple(copied),
-        frozen=tuple(top.select(run.settings.freeze)),
-        fresh=tuple(layer for layer in top.spec.layer_names if layer not in copied),
-        frozen_columns=tuple(
-            " + ".join(task.name for task in column.spec.tasks) or "random" for column in network.all_columns[:-1]
-        ),
-        laterals=tuple(top.feeds),
-        actions=actions,
-    )

@@ -7,17 +7,19 @@ from functools import cache, partial
 import numpy as np
 import torch
 
+from headstart.envs.observations import FRAME
 from headstart.envs.task import Task
 from headstart.learning.scales import InputRange
 from headstart.networks.network import Network
 from headstart.networks.normaliser import Normaliser
+from headstart.training.actor import make_envs
 from headstart.training.phases import Do, Phase
 from headstart.training.run import Run
 
-MOST_LANES = 4
+MOST_ENVS = 4
 
 
-def survey(run: Run, *networks: Network) -> Phase:
+def fit_normalisers(run: Run, *networks: Network, label: str = "fit_normalisers") -> Phase:
     """Fill in the normalisers of networks that play the same tasks."""
 
     def fill() -> None:
@@ -30,14 +32,14 @@ def survey(run: Run, *networks: Network) -> Phase:
                         inherited = network.inheritance.normalisers.get(place, [])
                         ours.copy_from(_choose(run, ours, inherited, earlier, fitted))
 
-    return Do("statistics", fill)
+    return Do("statistics", fill, label)
 
 
-def input_range(network: Network, weights_learn: bool = True) -> InputRange | None:
+def input_range(network: Network, weights_learn: bool = True) -> list[InputRange]:
     """For frames that nothing bounds. The tasks of a student share one normaliser there, so all widen together."""
     if network.top.spec.scaling != "centre" or any(task.frames.bounds for task in network.tasks):
-        return None
-    return InputRange(network.top, weights_learn)
+        return []
+    return [InputRange(network.top, weights_learn)]
 
 
 def _choose(
@@ -65,7 +67,7 @@ def _choose(
 def _fitted(run: Run, task: Task) -> Normaliser:
     """A source that knows the task has done this already."""
     normaliser = Normaliser(task)
-    for source in run.sources:
+    for source in (each for each in run.sources if "network" in each.offers):
         for column in reversed(source.network.all_columns):
             for theirs in column.statistics if column.spec.scaling == "centre" else ():
                 if isinstance(theirs, Normaliser) and theirs.is_of_same_task(normaliser):
@@ -77,12 +79,12 @@ def _fitted(run: Run, task: Task) -> Normaliser:
 def _random_frames(run: Run, task: Task) -> torch.Tensor:
     count, seed = run.settings.statistics_samples, run.seed("survey")
     rng, frames = np.random.default_rng(seed), []
-    with closing(run.games(task, "statistics", min(MOST_LANES, run.settings.num_envs))) as games:
-        games.start(seed)
-        for played in range(0, count, games.count):
-            lanes = range(min(games.count, count - played))
-            step = games.step(lanes, rng.integers(len(task.actions), size=len(lanes)).tolist())
-            frames.append(step.frames)
-            for game in step.finished:
-                games.restart(game.lane)
+    with closing(make_envs(run, task, "statistics", min(MOST_ENVS, run.settings.num_envs))) as envs:
+        envs.start(seed)
+        for played in range(0, count, envs.count):
+            indices = range(min(envs.count, count - played))
+            step = envs.step(indices, rng.integers(len(task.actions), size=len(indices)).tolist())
+            frames.append(step.frames[FRAME])
+            for episode in step.finished:
+                envs.restart(episode.env_index)
     return torch.from_numpy(np.concatenate(frames))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from headstart.envs.observations import FRAME
 from headstart.errors import UsageError
 from headstart.networks.agent import Agent
 from headstart.reports.inspection import pictures, probes
@@ -38,8 +39,8 @@ def examine(agent: Agent, other: Agent | None, practised: Agent | None, page: Pa
     is_progressive = len(network.all_columns) > 1
     measured = {
         "against": other.name if other else None,
-        "samples": len(samples.stacks),
-        "frame": pictures.frame_picture(samples.stacks[-1, -1].numpy(), task.frames)
+        "samples": len(samples.actions),
+        "frame": pictures.frame_picture(samples.stacks[FRAME][-1, -1].numpy(), task.frames)
         if task.frames.is_picture
         else None,
         "layers": probes.compare_layers(agent, other, samples.stacks),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from headstart.networks.inputs import read_input
+from headstart.networks.encoder import Tensors
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD
 
@@ -35,18 +35,16 @@ def fisher_sensitivities(outputs: Tensor, layers: Sequence[Tensor]) -> list[floa
 
 
 @torch.enable_grad()
-def column_shares(network: Network, stacks: Tensor, task: int = 0) -> dict[str, list[float | None]]:
+def column_shares(network: Network, stacks: Tensors, task: int = 0) -> dict[str, list[float | None]]:
     """For each hidden layer, each column's part of the sensitivity. None where a column has no such layer."""
-    stacks, top = stacks.float().requires_grad_(), network.top  # frozen weights alone would give no gradients
-    traces = network.frozen_traces(stacks, task)
-    scaled = read_input(stacks, top.spec, network.statistics(top, task), torch.float32)
-    traces.append(top.trace(scaled | top.lateral_inputs([traces[index] for index in top.spec.reads])))
-    layers = {(name, index): layer for index, trace in enumerate(traces) for name, layer in trace.after.items()}
-    outputs = network.of_task(traces[-1].before[HEAD], task)
+    # Frozen weights alone would give no gradients.
+    columns = network.activations({name: each.float().requires_grad_() for name, each in stacks.items()}, task)
+    layers = {(name, index): layer for index, column in enumerate(columns) for name, layer in column.after.items()}
+    outputs = network.of_task(columns[-1].before[HEAD], task)
     sensitivity = dict(zip(layers, fisher_sensitivities(outputs, list(layers.values())), strict=True))
     shares = {}
-    for name in traces[-1].after:
-        parts = [sensitivity.get((name, index)) for index in range(len(traces))]
+    for name in columns[-1].after:
+        parts = [sensitivity.get((name, index)) for index in range(len(columns))]
         total = sum(filter(None, parts))
         shares[name] = [part / total if part is not None and total else None for part in parts]
     return shares

@@ -6,24 +6,25 @@ from torch import Tensor
 
 from headstart.envs.layouts import MOVES, Cell
 from headstart.envs.maze import MazeEnv
+from headstart.envs.observations import FRAME
 from headstart.learning.losses import dynamics_loss
 from headstart.networks.agent import Agent
-from headstart.networks.inputs import change_of_frame
+from headstart.networks.encoder import Tensors
 from headstart.reports.inspection import pictures
 from headstart.reports.inspection.findings import LayerComparison, MazePolicy, Practice, Prediction
 from headstart.reports.inspection.measures import linear_cka
-from headstart.reports.inspection.samples import Samples, cells_to_stand_on, stack_at, top_trace
+from headstart.reports.inspection.samples import Samples, as_batch, cells_to_stand_on, stack_at, top_activations
 
 SHOWN_CHANNELS = 8
 SHOWN_PREDICTIONS = 4
 SHOWN_FEATURES = 12
 
 
-def compare_layers(agent: Agent, other: Agent | None, stacks: Tensor) -> tuple[LayerComparison, ...]:
+def compare_layers(agent: Agent, other: Agent | None, stacks: Tensors) -> tuple[LayerComparison, ...]:
     """The hidden layers of the top columns, paired by name. The maps are of the last sample."""
-    theirs = top_trace(other, stacks).after if other else {}
+    theirs = top_activations(other, stacks).after if other else {}
     comparisons = []
-    for name, layer in top_trace(agent, stacks).after.items():
+    for name, layer in top_activations(agent, stacks).after.items():
         channels, twin = _liveliest_channels(layer), theirs.get(name)
         if twin is None:
             comparisons.append(LayerComparison(name=name, cka=None, ours=_maps(layer, channels), theirs=None))
@@ -37,9 +38,9 @@ def compare_layers(agent: Agent, other: Agent | None, stacks: Tensor) -> tuple[L
 @torch.no_grad()
 def review_practice(practised: Agent, samples: Samples) -> Practice:
     assert practised.dynamics
-    network, before = practised.network, samples.stacks[:, -1]
-    true = change_of_frame(before, samples.next_frames, network.top.spec, network.statistics(network.top))
-    predicted = practised.dynamics(top_trace(practised, samples.stacks).features, samples.actions)
+    network, before = practised.network, samples.stacks[FRAME][:, -1]
+    true = network.normaliser(network.top).change(before, samples.next_frames, network.top.spec.scaling)
+    predicted = practised.dynamics(top_activations(practised, samples.stacks).features, samples.actions)
     no_change_error = float(dynamics_loss(torch.zeros_like(true), true))
     changed = true.flatten(1).any(1).nonzero()[:, 0].tolist() or [0]
     examples = tuple(
@@ -56,7 +57,7 @@ def maze_policy(agent: Agent, maze: MazeEnv) -> MazePolicy:
     values: dict[Cell, float] = {}
     actions: dict[Cell, str] = {}
     for cell in cells_to_stand_on(maze):
-        outputs = network(torch.from_numpy(stack_at(maze, cell, agent, network.stack))[None], agent.task_index)[0]
+        outputs = network(as_batch([stack_at(maze, cell, agent, network.stack)]), agent.task_index)[0]
         values[cell], actions[cell] = float(outputs.max()), agent.action_names[int(outputs.argmax())]
     path = [layout.start]
     while path[-1] in actions:

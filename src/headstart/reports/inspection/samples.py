@@ -1,5 +1,6 @@
 """The transitions that every measure is taken on."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -10,20 +11,21 @@ from torch import Tensor
 from headstart.envs.batch import EnvBatch
 from headstart.envs.layouts import Cell
 from headstart.envs.maze import MazeEnv
+from headstart.envs.observations import FRAME, Observation
 from headstart.envs.task import blaming
-from headstart.learning.device import CPU, Compute
-from headstart.learning.policies import Player, epsilon_greedy
+from headstart.learning.device import Compute
+from headstart.learning.policies import EpsilonGreedy, Greedy
 from headstart.networks.agent import Agent
-from headstart.networks.column import Trace
+from headstart.networks.encoder import Activations, Tensors
 
-LANES = 2
+ENVS = 2
 SAMPLES = 128
 STEPS_BETWEEN_SAMPLES = 4
 EPSILON = 0.5  # a greedy agent may see only a handful of states
 
 
 class Samples(NamedTuple):
-    stacks: Tensor
+    stacks: Tensors
     actions: Tensor
     next_frames: Tensor
 
@@ -43,9 +45,9 @@ def cells_to_stand_on(maze: MazeEnv) -> list[Cell]:
     return [cell for cell in cells if layout.is_free(cell) and cell != layout.goal]
 
 
-def stack_at(maze: MazeEnv, cell: Cell, agent: Agent, depth: int) -> np.ndarray:
+def stack_at(maze: MazeEnv, cell: Cell, agent: Agent, depth: int) -> Observation:
     """As if the agent had stood there all along."""
-    return np.stack([agent.task.frames.frame(maze.picture(cell))] * depth)
+    return {name: each.frames([maze.picture(cell)] * depth) for name, each in agent.task.formats.items()}
 
 
 def maze_samples(maze: MazeEnv, agent: Agent, depth: int) -> Samples:
@@ -58,25 +60,30 @@ def maze_samples(maze: MazeEnv, agent: Agent, depth: int) -> Samples:
 
 
 def played_samples(agent: Agent, depth: int) -> Samples:
-    rng, lanes, rows = np.random.default_rng(0), range(LANES), []
-    player = Player(agent.network, Compute(CPU, "float32"), agent.task_index)
-    with closing(EnvBatch(agent.task, LANES, 0, stack=depth, max_steps=agent.origin.max_episode_steps)) as games:
-        games.start()
-        for moment in range(1, SAMPLES * STEPS_BETWEEN_SAMPLES // LANES + 1):
-            stacks = games.stacks.copy()
-            actions, _ = epsilon_greedy(player, stacks, len(agent.action_names), EPSILON, rng)
-            step = games.step(lanes, actions.tolist())
+    rng, indices = np.random.default_rng(0), range(ENVS)
+    rows: list[tuple[Observation, int, np.ndarray]] = []
+    policy = EpsilonGreedy(len(agent.action_names), Greedy(agent.network, Compute(), agent.task_index), EPSILON)
+    with closing(EnvBatch(agent.task, ENVS, 0, stack=depth, max_steps=agent.origin.max_episode_steps)) as envs:
+        envs.start()
+        for moment in range(1, SAMPLES * STEPS_BETWEEN_SAMPLES // ENVS + 1):
+            stacks = [{name: each[index].copy() for name, each in envs.stacks.items()} for index in indices]
+            step = envs.step(indices, policy.decide(envs.stacks, moment, rng)().actions.tolist())
             if moment % STEPS_BETWEEN_SAMPLES == 0:
-                rows += [(stacks[lane], int(actions[lane]), step.frames[lane]) for lane in lanes]
-            for game in step.finished:
-                games.restart(game.lane)
+                rows += zip(stacks, step.actions, step.frames[FRAME], strict=True)
+            for episode in step.finished:
+                envs.restart(episode.env_index)
     return _joined(rows)
 
 
 @torch.no_grad()
-def top_trace(agent: Agent, stacks: Tensor) -> Trace:
-    return agent.network.top.trace(agent.network.prepare(stacks, agent.task_index))
+def top_activations(agent: Agent, stacks: Tensors) -> Activations:
+    return agent.network.activations(stacks, agent.task_index)[-1]
 
 
-def _joined(rows: list[tuple[np.ndarray, int, np.ndarray]]) -> Samples:
-    return Samples(*(torch.from_numpy(np.array(part)) for part in zip(*rows, strict=True)))
+def as_batch(observations: Sequence[Observation]) -> Tensors:
+    return {name: torch.from_numpy(np.stack([each[name] for each in observations])) for name in observations[0]}
+
+
+def _joined(rows: list[tuple[Observation, int, np.ndarray]]) -> Samples:
+    stacks, actions, next_frames = zip(*rows, strict=True)
+    return Samples(as_batch(stacks), torch.tensor(actions), torch.from_numpy(np.array(next_frames)))

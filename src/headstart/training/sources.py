@@ -1,0 +1,80 @@
+"""Sources: whatever a run starts from. Each has a digest and a cost, and offers a policy, a network or transitions."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, Self
+
+from headstart.envs.task import Task
+from headstart.errors import UsageError
+from headstart.learning.device import Compute
+from headstart.learning.policies import Policy, Teacher
+from headstart.learning.replay import Transition
+from headstart.networks.actions import match_actions
+from headstart.networks.agent import Agent
+from headstart.networks.network import Network
+from headstart.networks.transfer import check_can_see, for_task, in_key_order_of
+from headstart.storage import PathLike
+from headstart.training.costs import completed
+from headstart.training.folder import SourceRecord
+
+Offer = Literal["policy", "network", "transitions"]
+
+
+class Source:
+    """A method says which offer it needs, and is given only sources that make it."""
+
+    name: str
+    offers: tuple[Offer, ...]
+    network: Network
+
+    def digest(self) -> str:
+        raise NotImplementedError
+
+    def policy(self, task: Task, compute: Compute, temperature: float) -> tuple[Policy, str]:
+        """One whose extras hold TEACHER_LOGITS, and a few words on how its actions were matched to the task's."""
+        raise NotImplementedError
+
+    def transitions(self, task: Task) -> Iterator[Transition]:
+        raise NotImplementedError
+
+    def record(self) -> SourceRecord:
+        """What a run stores about it: its digest, and its upfront cost where that is known."""
+        return completed(SourceRecord(path=self.name, digest=self.digest()), Path())
+
+    def fitted_to(self, task: Task) -> Self:
+        """The same function, ready for the task's observations."""
+        return self
+
+    def save(self, path: Path) -> None:
+        """Keep a copy, if that can be done, so that a run can go on after the original is gone."""
+
+
+class AgentSource(Agent, Source):
+    offers = ("policy", "network")
+
+    def policy(self, task: Task, compute: Compute, temperature: float) -> tuple[Policy, str]:
+        check_can_see(self.name, self.network, task)
+        matched = match_actions(self.name, self.network.top.spec.actions, task)
+        return Teacher(for_task(self.network, task), compute, 0, temperature, features=False), matched
+
+    def fitted_to(self, task: Task) -> Self:
+        return type(self)(in_key_order_of(task.frames, self.network), self.origin, self.name)
+
+
+AgentLike = PathLike | Agent
+SourceLike = AgentLike | Source
+
+
+def open_agent(given: SourceLike) -> Agent:
+    """A copy, which may be moved to a device."""
+    if not isinstance(given, str | os.PathLike | Agent):
+        raise UsageError(f"A source is a run folder, an agent file or a loaded agent, not a {type(given).__name__}.")
+    return given.copy() if isinstance(given, Agent) else Agent.load(given)
+
+
+def open_source(given: SourceLike) -> Source:
+    if isinstance(given, Source) and not isinstance(given, Agent):
+        return given
+    agent = open_agent(given)
+    return AgentSource(agent.network, agent.origin, agent.name)
