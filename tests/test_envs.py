@@ -1,3 +1,4 @@
+import shlex
 from functools import partial
 
 import gymnasium as gym
@@ -8,8 +9,10 @@ from probes import QUICK, Counter, Showing
 
 import headstart
 from headstart import UsageError
+from headstart.envs import references
 from headstart.envs.observations import frame_format
 from headstart.envs.task import open_task
+from headstart.envs.trees import formats_of
 
 
 def pixels(*shape):
@@ -30,7 +33,9 @@ def test_one_picture_in_any_layout_or_scale_is_one_frame(shape):
     expected = frame_format(pixels(*picture.shape)).frame(picture)
     assert expected.shape == (*(shape if max(shape) < 96 else (84, 84)), 3)
     for space, observation in forms:
-        np.testing.assert_allclose(frame_format(space).frame(observation), expected, atol=1e-3)
+        np.testing.assert_allclose(
+            formats_of(space, "auto", True, [observation].copy)[0]["frame"].frame(observation), expected, atol=1e-3
+        )
 
 
 def test_an_ambiguous_shape_asks():
@@ -82,8 +87,8 @@ SHARED = Counter()
         ("probes:Coridor-v0", "Did you mean 'probes:Corridor-v0'"),
         (partial(Showing, Discrete(2), actions=Discrete(10**9)), "1,000,000,000 actions, and the limit is 250,000"),
         ("no_such_module:Env-v0", "No module 'no_such_module'"),
-        (partial(Showing, Discrete(2), actions=MultiDiscrete([2, 2])), "Make them Discrete"),
-        (partial(Showing, Dict(mission=Text(9), at=Discrete(2))), r"\['mission'\] is a Text space"),
+        (partial(Showing, Discrete(2), actions=MultiBinary(13)), "8,192 .* the limit is 4,096"),
+        (partial(Showing, Text(9), "go"), "only text that never changes"),
         (partial(Showing, Sequence(Discrete(2))), "no fixed size"),
         (partial(Showing, Box(0, 255, (40, 40)), np.full((40, 40), 0.5)), r"lie in 0\.\.1"),
         (Counter(), "a function that makes a new one"),
@@ -105,9 +110,7 @@ def test_pictures_outside_their_declared_range_are_an_error():
 @pytest.mark.parametrize(
     ("actions", "count"),
     [
-        (MultiDiscrete([2, 3]), 6),
-        (MultiDiscrete([[2, 3]], start=[[-1, 5]], dtype=np.int8), 6),
-        (MultiBinary((2, 2)), 16),
+        (MultiBinary(13), 2),
         (Box(-1, 1, (2,)), 49),
         (Box(-np.inf, np.inf, (1,)), 2),
         (Dict(gear=Discrete(3), brake=Box(0, 1)), 2),
@@ -115,12 +118,17 @@ def test_pictures_outside_their_declared_range_are_an_error():
     ids=str,
 )
 def test_the_wrapper_that_a_refusal_suggests_works(actions, count):
-    with pytest.raises(UsageError, match="Make them Discrete") as refusal:
+    with pytest.raises(UsageError, match="Discrete") as refusal:
         open_task(partial(Showing, Discrete(2), actions=actions))
     names = {"gymnasium": gym, "numpy": np, "choices": [actions.sample(), actions.sample()]}
 
+    advice = str(refusal.value).splitlines()[-1].strip()
+
     def wrapped():
-        return eval(str(refusal.value).splitlines()[-1], names | {"env": Showing(Discrete(2), actions=actions)})
+        env = Showing(Discrete(2), actions=actions)
+        if advice.startswith("--wrapper"):
+            return references.bound(shlex.split(advice)[1], gym.Wrapper)(env)
+        return eval(advice, names | {"env": env})
 
     assert len(open_task(wrapped).actions) == count
     offered = [wrapped().action(action) for action in range(count)]
@@ -142,8 +150,8 @@ def test_the_old_gym_api_is_named_through_wrappers(old, cause):
 
 
 def test_the_filter_that_a_refusal_suggests_works():
-    make = partial(Showing, Dict(mission=Text(9), at=Discrete(2), image=pixels(7, 7, 3)))
+    make = partial(Showing, Dict(past=Sequence(Discrete(2)), at=Discrete(2), image=pixels(7, 7, 3)))
     with pytest.raises(UsageError, match="FilterObservation") as refusal:
         open_task(make)
-    task = open_task(lambda: eval(str(refusal.value).splitlines()[-1], {"gymnasium": gym, "env": make()}))
-    assert task.frames.shape == (2 + 7 * 7 * 3,)
+    task = open_task(make, wrappers=shlex.split(str(refusal.value).splitlines()[-1])[1:])
+    assert [each.shape for each in task.formats.values()] == [(7, 7, 3), (2,)]

@@ -44,7 +44,7 @@ def test_tiling_is_exactly_the_plain_convolution(shape, stack):
     stacks = torch.randint(256, (3, stack, *shape), dtype=torch.uint8)
     conv = network.top.layers["conv1"]
     plain = F.conv2d(stacks.permute(0, 1, 4, 2, 3).flatten(1, 2) / 255, conv.weight.permute(0, 3, 1, 2), conv.bias, 4)
-    assert network.top.encoder.tile == 4
+    assert network.top.encoder._reader.tile == 4
     torch.testing.assert_close(conv(network.prepare({"frame": stacks})[INPUT]).permute(0, 3, 1, 2), plain)
 
 

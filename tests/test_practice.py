@@ -72,7 +72,7 @@ def test_practice_done_in_another_run_equals_a_runs_own(tmp_path):
     request = partial(Request, env="CartPole-v1", settings=SHORT | TINY_MLP)
     shared = launch(request(tmp_path / "shared", method="practice", practice_only=True))
     borrowed = launch(request(tmp_path / "borrowed", method="iterative-practice", practice_from=shared.out))
-    assert_twins(borrowed, launch(request(tmp_path / "own", method="iterative-practice")))
+    assert_twins(borrowed.out, launch(request(tmp_path / "own", method="iterative-practice")).out)
     assert shared.steps == 0
 
 

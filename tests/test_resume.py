@@ -162,7 +162,8 @@ def test_a_finished_run_does_no_work_and_an_extension_keeps_its_schedules(tmp_pa
     settings = json.loads((tmp_path / "config.json").read_text())["settings"]
     assert (settings["steps"], settings["schedule_steps"], settings["epsilon_steps"]) == (2000, 1000, 500)
     epsilons = EventAccumulator(str(tmp_path)).Reload().Scalars("training/epsilon")
-    assert [(event.step, round(event.value, 6)) for event in epsilons] == [(1000, 0.05), (2000, 0.05)]
+    assert {round(event.value, 6) for event in epsilons if event.step >= 500} == {0.05}
+    assert epsilons[-1].step == 2000
 
 
 @pytest.fixture(scope="module")

@@ -31,6 +31,7 @@ def _checkpoint(run: Path, state: Document, arrays: Arrays) -> None:
     training = components["training"]
     state["phase"] = _phase_label(config, components, state["phase"])
     training["evaluator"] = training.pop("judge") | dict.fromkeys(("score_error", "score_episodes", "episodes"))
+    training["recent_infos"] = []
     # A checkpoint does not describe its networks, but the agent file beside it does.
     for name, network in (("training.network", training["network"]), ("teacher", components.get("teacher"))):
         if network:
@@ -65,6 +66,7 @@ def _actor(actor: Document, arrays: Arrays, feature_count: int) -> None:
 
 def _learner(learner: Document, tasks: int) -> None:
     """There was a learner for each loss."""
+    learner["means"] = {}
     learner["samplers"] = [learner.pop("priorities", None) or {} for _ in range(tasks)]
     if "target" in learner:
         learner["terms"] = {"td": {"target": learner["target"], "syncs": learner["syncs"], "reward_scale": None}}

@@ -1,8 +1,9 @@
 """`load` and `evaluate`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -34,29 +35,37 @@ class Evaluation:
     cut_short: int  # how many episodes were stopped at `max_episode_steps`, or on Atari at its cap or on stalling
     max_episode_steps: int
     epsilon: float
+    info: dict[str, float]  # the means of the numbers in each episode's last `info`
     video: str | None = None  # the file that shows the first episode
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
 
 
-def load(source: AgentLike, env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None) -> Agent:
-    """The agent of a run folder or an agent file, on the CPU. With `env`, it is set to play that task."""
+def load(
+    source: AgentLike,
+    env: EnvLike | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
+) -> Agent:
+    """The agent of a run folder or an agent file, on the CPU. With `env`, it is set to play that task.
+
+    The env gets the agent's own wrappers, unless others are given.
+    """
     agent = open_agent(source)
-    if env is None and not env_args:
+    if env is None and not env_args and wrappers is None:
         return agent
     if env is None:
-        env, env_args = agent.task.env, {**agent.task.env_args, **(env_args or {})}
-    task = _task_like(agent, env, env_args)
+        env, env_args = agent.task.factory or agent.task.env, {**agent.task.env_args, **(env_args or {})}
+    task = _task_like(agent, env, env_args, wrappers)
+    # The agent goes on reading observations as it did: an imported one, for instance, takes pictures unshrunk.
+    task = reduce(Task.read_like, reversed(agent.network.tasks), task)
     check_can_see(agent.name, agent.network, task)
     match_actions(agent.name, agent.network.top.spec.actions, task)
     top = agent.network.top
     origin = agent.origin.model_copy(
         update={"max_episode_steps": max(agent.origin.max_episode_steps, task.time_limit or 0)}
     )
-    # The agent goes on reading observations as it did: an imported one, for instance, takes pictures unshrunk.
-    if alike := [known.frames for known in top.spec.tasks if not task.frames.difference_from(known.frames)]:
-        task = task.model_copy(update={"frames": alike[0]})
     for index, known in enumerate(top.spec.tasks):
         if (known.identity, known.frames, known.actions) == (task.identity, task.frames, task.actions):
             top.spec = top.spec.model_copy(
@@ -71,6 +80,7 @@ def evaluate(
     env: EnvLike | None = None,
     *,
     env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
     episodes: int = 10,
     seed: int = 0,
     device: str = "auto",
@@ -85,7 +95,7 @@ def evaluate(
     if not given.eval_episodes:
         raise UsageError("--episodes must be at least 1.")
     compute = Compute(choose_device(device), graphs=True)
-    agent = load(source, env, env_args)
+    agent = load(source, env, env_args, wrappers)
     task, cap = agent.task, agent.origin.max_episode_steps
     task.check_can_make()
     protocol = evaluation.Protocol(given.eval_episodes, agent.origin.eval_epsilon)
@@ -114,17 +124,19 @@ def evaluate(
         cut_short=sum(episode.cut_short for episode in played),
         max_episode_steps=cap,
         epsilon=protocol.epsilon,
+        info=evaluation.mean_info(played),
         video=str(file) if file else None,
     )
 
 
-def _task_like(agent: Agent, env: EnvLike, env_args: Mapping[str, Any] | None) -> Task:
+def _task_like(agent: Agent, env: EnvLike, env_args: Mapping[str, Any] | None, wrappers: Sequence[Any] | None) -> Task:
     """An id alone means the agent's own task of that id, arguments and all, if it has just one."""
     own = [task for task in agent.network.tasks if task.env == env and not task.from_factory]
-    if own and not env_args and all(task.env_args for task in own):
+    if own and not env_args and wrappers is None and all(task.env_args or task.wrappers for task in own):
         if len({task.identity for task in own}) > 1:
             names = "; ".join(task.name for task in own)
             raise UsageError(f"{agent.name} plays several tasks of that id: {names}. Choose one with --env-arg.")
         find_spec(env)  # type: ignore[arg-type]  # if the user gave it, this names its module
         return own[0]
-    return open_task(env, env_args, agent.origin.settings.get("image_layout", "auto"))
+    wrappers = (own or [agent.task])[0].wrappers if wrappers is None else wrappers
+    return open_task(env, env_args, agent.origin.settings.get("image_layout", "auto"), wrappers)

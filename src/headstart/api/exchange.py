@@ -1,7 +1,7 @@
 """`import_sb3` and `export`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from headstart import storage
 from headstart.api.agents import load
 from headstart.api.outputs import replacing
 from headstart.envs import atari
+from headstart.envs.observations import frame_format
 from headstart.envs.task import EnvLike, Task, blaming, open_task
 from headstart.errors import UsageError, import_extra
 from headstart.interchange import onnx
@@ -64,13 +65,21 @@ class Exported:
 
 
 def import_sb3(
-    model: storage.PathLike, env: EnvLike, out: storage.PathLike, *, env_args: Mapping[str, Any] | None = None
+    model: storage.PathLike,
+    env: EnvLike,
+    out: storage.PathLike,
+    *,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
 ) -> Imported:
     """Make a source of a Stable-Baselines3 DQN zip that was trained on `env`. Nothing in the zip is ever run."""
     folder = Path(out).expanduser()
     storage.check_free_or_ours(folder, AGENT_FILE, "import")
-    theirs, task = read_model(Path(model).expanduser()), _open_task(env, env_args)
-    agent = Agent(convert(theirs, task, _space_of_a_frame(task)), _origin(theirs, task))
+    theirs, task = read_model(Path(model).expanduser()), _open_task(env, env_args, wrappers)
+    space = _space_of_a_frame(task)
+    if task.other_frames:  # the model read all of it, flattened
+        task = task.model_copy(update={"frames": frame_format(space), "other_frames": {}, "kind": "vector"})
+    agent = Agent(convert(theirs, task, space), _origin(theirs, task))
     if not _holds_already(folder, agent):
         with storage.claim_folder(folder, AGENT_FILE, "import"):
             if not _holds_already(folder, agent):
@@ -87,11 +96,16 @@ def import_sb3(
 
 
 def export(
-    source: AgentLike, file: storage.PathLike, *, env: EnvLike | None = None, env_args: Mapping[str, Any] | None = None
+    source: AgentLike,
+    file: storage.PathLike,
+    *,
+    env: EnvLike | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
 ) -> Exported:
     """Write an agent as an ONNX model that takes a batch of unscaled observations. `env` picks a student's task."""
     import_extra("onnxscript", "onnx")
-    path, agent = Path(file).expanduser(), load(source, env, env_args)
+    path, agent = Path(file).expanduser(), load(source, env, env_args, wrappers)
     if env is None and not env_args and len(agent.network.tasks) > 1:
         names = "; ".join(task.name for task in agent.network.tasks)
         raise UsageError(f"{agent.name} plays several tasks, and a model holds one. Choose with --env from: {names}.")
@@ -104,12 +118,12 @@ def export(
     return Exported(path, agent.task.name, inputs, onnx.OUTPUTS, agent.action_names)
 
 
-def _open_task(env: EnvLike, env_args: Mapping[str, Any] | None) -> Task:
+def _open_task(env: EnvLike, env_args: Mapping[str, Any] | None, wrappers: Sequence[Any]) -> Task:
     try:
-        return open_task(env, env_args)
+        return open_task(env, env_args, wrappers=wrappers)
     except UsageError:
         # If the channels' axis is unclear, either will do, since the weights are reordered to suit.
-        return open_task(env, env_args, "hwc")
+        return open_task(env, env_args, "hwc", wrappers)
 
 
 def _space_of_a_frame(task: Task) -> Space[Any]:

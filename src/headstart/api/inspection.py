@@ -1,6 +1,6 @@
 """`inspect`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +26,13 @@ def inspect(
     out: PathLike | None = None,
     env: EnvLike | None = None,
     env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
 ) -> Inspection:
     """What an agent is, what it learned and what it reused, with a page at `out` (by default, beside the agent).
 
     Its layers are compared with those of `against`, or else with the run's own network after practice.
     """
-    agent = load(source, env, env_args)
+    agent = load(source, env, env_args, wrappers)
     page = _page_beside(source) if out is None else Path(out).expanduser()
     after_practice = _after_practice(source)
     other = after_practice if against is None else load(against)

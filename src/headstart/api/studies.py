@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from headstart import storage
+from headstart.api.notebook import notebook_progress
 from headstart.api.outputs import writing
 from headstart.envs.task import Task
 from headstart.errors import HeadstartError, UsageError
@@ -81,7 +82,8 @@ def study(
     to_do = [job for job in plan.jobs.values() if not job.is_finished()]
     executor = LocalExecutor(to_do, jobs, device) if ray is None else RayExecutor(to_do, jobs, device, ray)
     with closing(executor), writing(out), storage.claim_folder(out, STUDY_FILE, "study"):
-        manifest = execute(plan, to_do, executor, progress)
+        with notebook_progress(progress) as shown:
+            manifest = execute(plan, to_do, executor, shown)
         write_manifest(out, with_chain_end_scores(plan, manifest, _mean_score))
         errors = {run.folder: run.error for run in manifest.runs if run.error}
         verdicts = _report(out, bool(errors)) if report else None
@@ -113,7 +115,9 @@ def copy_study(name: str, out: PathLike | None = None) -> Path:
 def _mean_score(agent: Path, task: Task, episodes: int, seed: int) -> float:
     from headstart.api.agents import evaluate
 
-    return evaluate(agent, task.env, env_args=task.env_args, episodes=episodes, seed=seed, device="cpu").mean
+    return evaluate(
+        agent, task.env, env_args=task.env_args, wrappers=task.wrappers, episodes=episodes, seed=seed, device="cpu"
+    ).mean
 
 
 def _report(out: Path, some_failed: bool) -> Any:

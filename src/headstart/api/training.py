@@ -5,11 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from headstart.api.notebook import notebook_progress
+from headstart.api.results import RunResult
+from headstart.envs.references import as_reference
 from headstart.envs.task import EnvLike
 from headstart.errors import UsageError
 from headstart.methods.configure import Request
-from headstart.methods.launch import RunResult, launch
+from headstart.methods.launch import launch
+from headstart.settings.layers import is_user_encoder
 from headstart.storage import PathLike
+from headstart.training.events import Callback
 from headstart.training.progress import OnProgress
 from headstart.training.sources import SourceLike
 
@@ -22,21 +27,25 @@ def train(
     sources: Sequence[SourceLike] | SourceLike = (),
     preset: str | None = None,
     env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
     settings: Mapping[str, Any] | None = None,
     progress: OnProgress | None = None,
+    callback: Callback | None = None,
     **more_settings: Any,
 ) -> RunResult:
     """Train an agent on a Gymnasium id, or on what a factory makes, into the folder `out`.
 
     The method is `dqn` and the preset `fast` unless given. Any setting, such as `steps`, `seed` or `device`, can be a
     keyword or a key of `settings`. Called again on the same folder, it continues, extends or just returns the run.
+    `callback` gets each episode and evaluation, and stops the run by returning False.
     """
     if env is None:
         raise UsageError("Give the env to train on.")
     given = _merged(settings, more_settings)
-    return launch(
-        Request(Path(out).expanduser(), env, env_args or {}, method, preset, _listed(sources), given), progress
+    request = Request(
+        Path(out).expanduser(), env, env_args or {}, method, preset, _listed(sources), given, wrappers=wrappers
     )
+    return _launch(request, progress, callback)
 
 
 def distill(
@@ -46,11 +55,19 @@ def distill(
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: OnProgress | None = None,
+    callback: Callback | None = None,
     **more_settings: Any,
 ) -> RunResult:
     """Train one Actor-Mimic student to play the tasks of all the sources. `steps` counts the steps on each task."""
     given = _merged(settings, more_settings)
-    return launch(Request(Path(out).expanduser(), preset=preset, sources=_listed(sources), settings=given), progress)
+    return _launch(
+        Request(Path(out).expanduser(), preset=preset, sources=_listed(sources), settings=given), progress, callback
+    )
+
+
+def _launch(request: Request, progress: OnProgress | None, callback: Callback | None) -> RunResult:
+    with notebook_progress(progress) as shown:
+        return RunResult(**dict(launch(request, shown, callback)))
 
 
 def _listed(sources: Sequence[SourceLike] | SourceLike) -> Sequence[SourceLike]:
@@ -63,4 +80,6 @@ def _merged(settings: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> 
         is_unset = value is None and name in ("steps", "seed", "device")
         if not is_unset and str(merged.setdefault(name, value)) != str(value):
             raise UsageError(f"{name} is given twice, as {merged[name]} and as {value}. Keep one.")
+    if callable(encoder := merged.get("encoder")) or (isinstance(encoder, str) and is_user_encoder(encoder)):
+        merged["encoder"] = as_reference(encoder)
     return merged

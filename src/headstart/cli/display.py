@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout, suppress
-from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
@@ -14,7 +13,7 @@ from rich.progress import BarColumn, TaskID, TextColumn
 from rich.progress import Progress as Bars
 
 from headstart.errors import RunError
-from headstart.text import format_score, printable
+from headstart.text import printable
 from headstart.training.progress import Progress
 
 SECONDS_BETWEEN_LINES = 15
@@ -44,7 +43,7 @@ class Display(logging.Handler):
             self.bars.update(other, visible=other == self._bar_of[key])
         self.bars.update(self._bar_of[key], completed=progress.done, total=progress.total)
         bar = next(task for task in self.bars.tasks if task.id == self._bar_of[key])
-        bar.fields["text"] = text = _describe(progress, bar.speed)
+        bar.fields["text"] = text = progress.describe(bar.speed)
         period = SECONDS_BETWEEN_REDRAWS if self._console.is_terminal else SECONDS_BETWEEN_LINES
         if time.monotonic() - self._shown_at >= period:
             self._shown_at = time.monotonic()
@@ -73,13 +72,3 @@ def print_result(as_json: bool, result: Mapping[str, Any], text: str) -> None:
             sys.stdout.close()  # or Python would try again as it exits, and complain
         if not isinstance(error, BrokenPipeError):
             raise RunError(f"Cannot print the result: {error.strerror}.") from error
-
-
-def _describe(progress: Progress, speed: float | None) -> str:
-    parts = [f"{progress.done:,}/{progress.total:,} {progress.unit}"]
-    if speed:
-        parts.append(f"{speed:,.0f} {progress.unit}/s" if speed >= 1 else f"{1 / speed:,.0f} s each")
-        parts.append(f"{timedelta(seconds=round((progress.total - progress.done) / speed))} left")
-    if progress.score is not None:
-        parts.append(f"score {format_score(progress.score)}")
-    return ", ".join(parts)

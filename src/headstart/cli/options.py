@@ -13,4 +13,8 @@ Seed = Annotated[int | None, Option(help="0 by default.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. CUDA where there is one, by default.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
 EnvArg = Annotated[list[str] | None, Option("--env-arg", metavar="KEY=VALUE", help="An argument for the env.")]
+Wrapper = Annotated[
+    list[str] | None,
+    Option("--wrapper", metavar="module:Name", help="Wrap the env; the first is innermost. Arguments go in brackets."),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]

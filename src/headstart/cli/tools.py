@@ -21,11 +21,19 @@ def inspect(
     out: Annotated[Path | None, Option(metavar="FILE.html", help="The page. By default, beside the agent.")] = None,
     env: OtherEnv = None,
     env_args: options.EnvArg = None,
+    wrappers: options.Wrapper = None,
     as_json: options.Json = False,
 ) -> None:
     """Show what a network is, what it learned and what it reused."""
     with working():
-        result = headstart.inspect(source, against, out=out, env=env, env_args=parse_assignments("--env-arg", env_args))
+        result = headstart.inspect(
+            source,
+            against,
+            out=out,
+            env=env,
+            env_args=parse_assignments("--env-arg", env_args),
+            wrappers=wrappers or None,
+        )
     print_result(as_json, result.as_dict(), str(result))
 
 
@@ -34,11 +42,14 @@ def import_sb3(
     env: Annotated[str, Option(help="The Gymnasium id that it was trained on.")],
     out: Annotated[Path, Option(help="A new or empty folder.")],
     env_args: options.EnvArg = None,
+    wrappers: options.Wrapper = None,
     as_json: options.Json = False,
 ) -> None:
     """Make a source of a Stable-Baselines3 DQN."""
     with working():
-        result = headstart.import_sb3(model, env, out, env_args=parse_assignments("--env-arg", env_args))
+        result = headstart.import_sb3(
+            model, env, out, env_args=parse_assignments("--env-arg", env_args), wrappers=wrappers or ()
+        )
     text = (
         f"{result.env}: {result.encoder} with {result.activation}, a stack of {result.frame_stack}, "
         f"{result.parameters:,} parameters.\nSaved in {result.out}\n"
@@ -52,11 +63,14 @@ def export(
     file: Annotated[Path, Argument(help="The .onnx file to write.")],
     env: OtherEnv = None,
     env_args: options.EnvArg = None,
+    wrappers: options.Wrapper = None,
     as_json: options.Json = False,
 ) -> None:
     """Write an agent as an ONNX model, with its input scaling inside."""
     with working():
-        result = headstart.export(source, file, env=env, env_args=parse_assignments("--env-arg", env_args))
+        result = headstart.export(
+            source, file, env=env, env_args=parse_assignments("--env-arg", env_args), wrappers=wrappers or None
+        )
     inputs = [f"Input {name}: {x['dtype']} [{', '.join(map(str, x['shape']))}]" for name, x in result.inputs.items()]
     outputs = f"Outputs: {', '.join(result.outputs)}. Actions: {', '.join(result.action_names)}."
     print_result(as_json, result.as_dict(), "\n".join([*inputs, outputs, f"Saved in {result.file}"]))

@@ -14,7 +14,7 @@ from headstart.settings.values import parse_assignments
 from headstart.text import format_score
 
 if TYPE_CHECKING:
-    from headstart.methods.launch import RunResult
+    from headstart.api.results import RunResult
 
 METHODS = f"{', '.join(BUILT_IN)}, or module:name. The first by default."
 
@@ -30,6 +30,7 @@ def train(
     device: options.Device = None,
     settings: options.Set = None,
     env_args: options.EnvArg = None,
+    wrappers: options.Wrapper = None,
     as_json: options.Json = False,
 ) -> None:
     """Train an agent, with or without a head start."""
@@ -41,6 +42,7 @@ def train(
             sources=sources or (),
             preset=preset,
             env_args=parse_assignments("--env-arg", env_args),
+            wrappers=wrappers or (),
             settings=parse_assignments("--set", settings),
             progress=progress,
             steps=steps,
@@ -73,6 +75,7 @@ def evaluate(
     source: options.Source,
     env: Annotated[str | None, Option(help="Another task to play, or one of a student's.")] = None,
     env_args: options.EnvArg = None,
+    wrappers: options.Wrapper = None,
     episodes: Annotated[int, Option(help="Episodes to play.")] = 10,
     seed: int = 0,
     video: Annotated[Path | None, Option(metavar="FILE", help="Film the first episode, as .mp4 or .gif.")] = None,
@@ -85,6 +88,7 @@ def evaluate(
             source,
             env,
             env_args=parse_assignments("--env-arg", env_args),
+            wrappers=wrappers or None,
             episodes=episodes,
             seed=seed,
             device=device or "auto",

@@ -204,7 +204,7 @@ class AtariEmulator:
 
     def receive(self) -> Outcome:
         lives_before = self.emulator.lives
-        observation, reward, terminated, truncated, _ = self.emulator.receive()
+        observation, reward, terminated, truncated, *_ = self.emulator.receive()
         self._steps += 1
         truncated = truncated or self._steps == self._step_limit
         return Outcome(observation, without_wrap(reward), terminated, truncated, self.emulator.lives < lives_before)

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headstart.envs.actions import random_actions
 from headstart.envs.blame import blaming
 from headstart.envs.generators import all_generators
-from headstart.envs.observations import Observation
-from headstart.envs.stepping import AsyncEnv
+from headstart.envs.observations import MASK, Observation
+from headstart.envs.stepping import AsyncEnv, numbers_in
 from headstart.envs.task import Task
 from headstart.envs.workers import WorkerEnv, can_start_workers
 from headstart.errors import EnvError
@@ -29,6 +30,7 @@ class Episode(NamedTuple):
     score: float  # raw
     length: int
     cut_short: bool  # by a cap on steps, rather than by the task's own rules
+    info: Mapping[str, float] = {}  # the numbers in the env's last `info`
 
 
 class Step(NamedTuple):
@@ -67,10 +69,11 @@ class EnvBatch:
         """Some Atari games wait for the player. The papers leave that to epsilon; any other preset presses FIRE."""
         self.task = task
         self.count = count
-        self.stacks = {name: np.zeros((count, stack, *each.shape), each.dtype) for name, each in task.formats.items()}
+        self.stacks = {
+            name: np.zeros((count, stack, *each.shape), each.dtype) for name, each in task.stored_formats.items()
+        }
         self.handles_stalls = task.kind == "atari" and preset != "paper"
         self._fire = task.actions.index("FIRE") if self.handles_stalls and "FIRE" in task.actions else None
-        self._formats = task.formats
         self._seed = seed
         self._max_steps = max_steps
         self._in_workers = in_workers and can_start_workers()
@@ -84,6 +87,10 @@ class EnvBatch:
 
     def newest_frames(self, rows: Any = slice(None)) -> Observation:
         return {name: stacks[rows, -1] for name, stacks in self.stacks.items()}
+
+    def random_actions(self, count: int, rng: np.random.Generator) -> list[int]:
+        """For the first `count` envs."""
+        return random_actions(len(self.task.actions), self.newest_frames(slice(count)).get(MASK), count, rng).tolist()
 
     def start(self, seed: int | None = None) -> None:
         """Begin a new episode in every env; with `seed`, the episodes of that seed."""
@@ -104,8 +111,8 @@ class EnvBatch:
             actions = [fire if self._journals[i].life_begins else a for i, a in zip(indices, actions, strict=True)]
         return self._step(indices, actions)
 
-    def episode_so_far(self, index: int, cut_short: bool = True) -> Episode:
-        return Episode(index, self._journals[index].score, self._journals[index].length, cut_short)
+    def episode_so_far(self, index: int) -> Episode:
+        return Episode(index, self._journals[index].score, self._journals[index].length, cut_short=True)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -146,7 +153,7 @@ class EnvBatch:
             for index, action in zip(indices, actions, strict=True):
                 self._envs[index].send(action)
                 self._journals[index].actions.append(action)
-            observations, rewards, terminated, truncated, life_lost = zip(
+            observations, rewards, terminated, truncated, life_lost, infos = zip(
                 *[self._envs[index].receive() for index in indices], strict=True
             )
             frames = self._frames(observations)
@@ -164,7 +171,7 @@ class EnvBatch:
             if terminated[row] or truncated[row] or journal.length >= self._max_steps:
                 at_frame_cap = self.task.kind == "atari" and journal.length != self.task.time_limit
                 by_the_rules = terminated[row] or (truncated[row] and not at_frame_cap)
-                finished.append(self.episode_so_far(index, cut_short=not by_the_rules))
+                finished.append(Episode(index, journal.score, journal.length, not by_the_rules, numbers_in(infos[row])))
         return Step(actions, frames, np.array(rewards, np.float32), np.logical_or(terminated, life_lost), finished)
 
     def _open_envs(self) -> None:
@@ -196,7 +203,7 @@ class EnvBatch:
         journal.score, journal.length, journal.life_begins = 0.0, 0, True
 
     def _frames(self, observations: Sequence[Any]) -> Observation:
-        frames = {name: each.frames(observations) for name, each in self._formats.items()}
+        frames = self.task.read(observations)
         if not all(each.dtype == np.uint8 or np.isfinite(each).all() for each in frames.values()):
             raise EnvError(f"{self.task.env} returned an observation with NaN or infinite values.")
         return frames

@@ -1,16 +1,14 @@
 """What Headstart needs of an env, and what to do about one that lacks it."""
 
 import inspect
-import math
 from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
 
+from headstart.envs.actions import MOST_ACTIONS, MOST_JOINT_ACTIONS, ActionSpace
 from headstart.envs.spaces import describe_space
 from headstart.errors import UsageError
-
-MOST_ACTIONS = 250_000
 
 _NEW_API = (
     "reset(self, *, seed=None, options=None) must return (observation, info), and step(self, action) must return "
@@ -26,7 +24,7 @@ def check_is_env(env: object) -> None:
         raise UsageError(f"The env factory must return a gymnasium.Env, not {type(env).__name__}.")
 
 
-def explain_old_api(name: str, env: gym.Env[Any, Any], action: int) -> None:
+def explain_old_api(name: str, env: gym.Env[Any, Any], action: Any) -> None:
     """After a failure, raise if the env follows the old Gym API, which wrappers hide behind an unpacking error."""
     try:
         sign = _sign_of_old_api(env.unwrapped, action)
@@ -42,37 +40,38 @@ def is_reset_result(result: Any) -> bool:
     return isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)
 
 
-def action_names(name: str, env: gym.Env[Any, Any]) -> tuple[str, ...]:
-    space = env.action_space
-    if not isinstance(space, spaces.Discrete):
+def action_space(name: str, env: gym.Env[Any, Any]) -> ActionSpace:
+    if (space := ActionSpace.of(env.action_space)) is None:
         raise UsageError(
-            f"{name} has actions of {space}, and DQN picks one of a fixed list. Make them Discrete, in a factory or "
-            f"a registered id of your own, {_discretising(space)}"
+            f"{name} has actions of {env.action_space}, and DQN picks one of a fixed list. Make them Discrete, "
+            + _discretising(env.action_space)
         )
-    if (count := int(space.n)) > MOST_ACTIONS:
+    if space.count > (most := MOST_ACTIONS if space.shape is None else MOST_JOINT_ACTIONS):
         raise UsageError(
-            f"{name} has {count:,} actions, and the limit is {MOST_ACTIONS:,}, as DQN learns a value for each. "
-            "Offer fewer, or split a choice over several steps."
+            f"{name} has {space.count:,} actions, and the limit is {most:,}, as DQN learns a value for each. Split a "
+            f"choice over several steps, or offer fewer {_discretising(env.action_space)}"
         )
+    return space
+
+
+def action_names(env: gym.Env[Any, Any], space: ActionSpace) -> tuple[str, ...]:
     meanings = env.get_wrapper_attr("get_action_meanings")() if env.has_wrapper_attr("get_action_meanings") else ()
-    return tuple(map(str, meanings if len(set(meanings)) == len(meanings) == count else range(count)))
+    return tuple(map(str, meanings)) if len(set(meanings)) == len(meanings) == space.count else space.names
 
 
 def check_parts_can_be_read(space: gym.Space[Any]) -> None:
-    """If only some keys of a Dict space can be read, as when one holds text, name the wrapper that drops the rest."""
+    """If only some keys of a Dict space can be read, name the wrapper that drops the rest."""
     if not isinstance(space, spaces.Dict):
+        describe_space(space)
         return
     readable = [key for key, part in space.items() if _can_be_read(part)]
     try:
         describe_space(space)
     except UsageError as error:
         if readable:
-            wrapper = f"gymnasium.wrappers.FilterObservation(env, {readable})"
-            raise UsageError(f"{error} In a factory or a registered id of your own, use:\n  {wrapper}") from None
-
-
-def first_action(env: gym.Env[Any, Any]) -> int:
-    return int(getattr(env.action_space, "start", 0))
+            wrapper = f'--wrapper "gymnasium.wrappers:FilterObservation({readable})"'
+            raise UsageError(f"{error} Give:\n  {wrapper}") from None
+        raise
 
 
 def time_limit(env: gym.Env[Any, Any]) -> int | None:
@@ -90,7 +89,7 @@ def _can_be_read(space: gym.Space[Any]) -> bool:
         return False
 
 
-def _sign_of_old_api(bare: Any, action: int) -> str | None:
+def _sign_of_old_api(bare: Any, action: Any) -> str | None:
     try:
         inspect.signature(bare.reset).bind(seed=0)
     except TypeError:
@@ -101,15 +100,7 @@ def _sign_of_old_api(bare: Any, action: int) -> str | None:
 
 
 def _discretising(space: gym.Space[Any]) -> str:
-    transform = "gymnasium.wrappers.TransformAction(env, lambda a: {}, gymnasium.spaces.Discrete({}))"
     if isinstance(space, spaces.Box) and space.is_bounded() and 3**space.low.size <= MOST_ACTIONS:
-        return f"with:\n  gymnasium.wrappers.DiscretizeAction(env, bins={7 if space.low.size <= 2 else 3})"
-    if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
-        is_binary = isinstance(space, spaces.MultiBinary)
-        sizes = [2] * math.prod(space.shape) if is_binary else space.nvec.ravel().tolist()  # type: ignore[union-attr]
-        action = f"numpy.array(numpy.unravel_index(a, {sizes}), '{space.dtype}')"
-        action += f".reshape{space.shape}" if len(space.shape) > 1 else ""
-        action += " + env.action_space.start" if not is_binary and space.start.any() else ""  # type: ignore[union-attr]
-        if math.prod(sizes) <= MOST_ACTIONS:
-            return f"with:\n  {transform.format(action, math.prod(sizes))}"
-    return f"with a list `choices` of the actions to offer:\n  {transform.format('choices[a]', 'len(choices)')}"
+        return f'with:\n  --wrapper "gymnasium.wrappers:DiscretizeAction(bins={7 if space.low.size <= 2 else 3})"'
+    transform = "gymnasium.wrappers.TransformAction(env, lambda a: choices[a], gymnasium.spaces.Discrete(len(choices)))"
+    return f"in a factory, with a list `choices` of the actions to offer:\n  {transform}"

@@ -67,7 +67,11 @@ def check_arguments(arguments: Mapping[str, Any]) -> None:
 def as_given(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A checked copy of the arguments, which one env may keep or change."""
     check_arguments(arguments)
-    return restored(stored(arguments))
+    return as_read(arguments, from_a_file=False)
+
+
+def as_read(arguments: Mapping[str, Any], from_a_file: bool) -> dict[str, Any]:
+    return restored(stored(arguments), Stored if from_a_file else str)
 
 
 def allow(*modules: str) -> None:

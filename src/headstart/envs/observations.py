@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import Space, spaces
 from PIL import Image
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from headstart.envs.spaces import (
     Description,
@@ -36,6 +36,7 @@ _WRONG_SCALE = "lie in 0..1, but its space says 0..255. Correct the space's boun
 # An observation is a tree of arrays, by name. FRAME is the one that every task has.
 Observation = dict[str, np.ndarray]
 FRAME = "frame"
+MASK = "action_mask"  # 1 for each legal action, where the env says which are
 
 Layout = Literal["flat", "hw", "hwc", "chw", "shwc"]
 
@@ -46,6 +47,7 @@ class FrameFormat(Frozen):
     shape: tuple[int, ...]
     dtype: Literal["uint8", "float32", "float64"]
     bounds: tuple[float, float] | None = None  # the range that is stretched to 0..255
+    categories: int = Field(default=0, ge=0, le=256)  # if its cells are kinds of thing: how many, one-hot
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> Self:
@@ -72,7 +74,8 @@ class FrameFormat(Frozen):
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def __str__(self) -> str:
-        return f"pictures of {'x'.join(map(str, self.shape))}" if self.is_picture else f"vectors of {self.shape[0]}"
+        kind = "grids of categories" if self.categories else "pictures"
+        return f"{kind} of {'x'.join(map(str, self.shape))}" if self.is_picture else f"vectors of {self.shape[0]}"
 
     def difference_from(self, earlier: "FrameFormat") -> str | None:
         """How the observations differ, as a clause for a message. The order of a Dict's keys is no difference."""
@@ -100,10 +103,12 @@ class FrameFormat(Frozen):
     def frame(self, observation: Any) -> np.ndarray:
         """Raises ValueError if the observation does not fit the space."""
         if not self.is_picture:
-            flat = [flatten_part(part, _at(path, observation), path_text(path)) for path, part in self.parts.items()]
+            flat = [
+                flatten_part(part, part_at(path, observation), path_text(path)) for path, part in self.parts.items()
+            ]
             return np.concatenate(flat, dtype=self.dtype, casting="unsafe")
         ((path, part),) = self.parts.items()
-        check_shape(array := np.asarray(_at(path, observation)), tuple(part["shape"]))
+        check_shape(array := np.asarray(part_at(path, observation)), tuple(part["shape"]))
         picture = to_channels_last(array, self.layout)
         if self.bounds and not (self.bounds == (0, 255) and picture.dtype == np.uint8):
             self._check_range(picture)
@@ -114,7 +119,7 @@ class FrameFormat(Frozen):
     def stretched(self, pictures: Any) -> Any:
         """From the space's bounds to 0..255. An export runs this very code, on tensors."""
         low, high = self.bounds or (0, 255)
-        stretched = (pictures - low) * (255 / (high - low))
+        stretched = (pictures - low) * (1 if self.categories else 255 / (high - low))
         return stretched.round().clip(0, 255) if self.dtype == "uint8" else stretched
 
     def _check_range(self, picture: np.ndarray) -> None:
@@ -128,15 +133,11 @@ class FrameFormat(Frozen):
 
 
 def frame_format(space: Space[Any], image_layout: str = "auto", shrink: bool = True) -> FrameFormat:
+    """Of a space that is read as one array."""
     description = describe_space(space)
-    box = _only_part(space)
-    if isinstance(box, spaces.MultiBinary):
-        box = spaces.Box(0, 1, box.shape, np.uint8)
-    if not (isinstance(box, spaces.Box) and _looks_like_a_picture(box)):
-        _check_size(size := sum(flat_size(part) for _, part in parts_of(description)))
-        return FrameFormat(
-            space=description, layout="flat", shape=(size,), dtype="float64" if needs_float64(space) else "float32"
-        )
+    box = spaces.Box(0, 1, space.shape, np.uint8) if isinstance(space, spaces.MultiBinary) else space
+    if not (isinstance(box, spaces.Box) and looks_like_a_picture(box)):
+        return flat_format(description, needs_float64(space))
     layout = _layout(box.shape, image_layout)
     height, width, channels = to_channels_last(box.low, layout).shape
     is_image = min(height, width) >= SMALLEST_IMAGE
@@ -154,6 +155,11 @@ def frame_format(space: Space[Any], image_layout: str = "auto", shrink: bool = T
         dtype="uint8" if as_bytes else "float32",
         bounds=bounds,
     )
+
+
+def flat_format(description: Description, float64: bool) -> FrameFormat:
+    _check_size(size := sum(flat_size(part) for _, part in parts_of(description)))
+    return FrameFormat(space=description, layout="flat", shape=(size,), dtype="float64" if float64 else "float32")
 
 
 def check_declared_scale(frames: FrameFormat, observation: Any) -> None:
@@ -174,22 +180,18 @@ def _check_size(values: int) -> None:
         )
 
 
-def _at(path: KeyPath, observation: Any) -> Any:
+def part_at(path: KeyPath, observation: Any) -> Any:
     try:
         return reduce(operator.getitem, path, observation)
     except (LookupError, TypeError):
         raise ValueError(f"the space has {path_text(path)}, which an observation lacks") from None
 
 
-def _only_part(space: Space[Any]) -> Space[Any]:
-    """A Dict or Tuple that holds one picture and nothing else is that picture."""
-    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space) == 1:
-        (part,) = space.values() if isinstance(space, spaces.Dict) else space
-        return part if isinstance(part, spaces.Box) else space
-    return space
-
-
-def _looks_like_a_picture(box: spaces.Box) -> bool:
+def looks_like_a_picture(box: Space[Any]) -> bool:
+    if isinstance(box, spaces.MultiBinary):
+        box = spaces.Box(0, 1, box.shape, np.uint8)
+    if not isinstance(box, spaces.Box):
+        return False
     if len(box.shape) > 4:
         raise UsageError(f"Observations of shape {box.shape} have too many axes. Wrap the env in FlattenObservation.")
     if len(box.shape) != 2:

@@ -15,7 +15,9 @@ import numpy as np
 from pydantic import field_validator
 
 from headstart.envs import interface
+from headstart.envs.actions import mask_of
 from headstart.envs.generators import seeded_globals
+from headstart.envs.spaces import is_text, text_features
 from headstart.storage import Frozen
 
 MOST_STEPS = 1024
@@ -23,6 +25,7 @@ FEWEST_STEPS = 3
 MOST_SECONDS = 0.3
 SLOW_STEP_SECONDS = 0.001
 OBSERVED_STEPS = np.array([*range(32), *range(32, MOST_STEPS, 7)])
+SAMPLED_EPISODES, SAMPLED_STEPS = 16, 8
 SUMS = 8  # an observation of more numbers is kept as this many weighted sums
 
 # Another machine rounds differently, and chaotic dynamics make that grow. Errors are shares of a value's range.
@@ -41,6 +44,7 @@ class Trace(NamedTuple):
     rewards: np.ndarray
     endings: np.ndarray  # indices of _ENDINGS
     step_seconds: float
+    masked: bool
 
     def unknown(self) -> Self:
         """This trace with NaN for every value, for an env that declares itself nondeterministic."""
@@ -109,7 +113,8 @@ class Probe(Frozen):
 
 def play(name: str, env: gym.Env[Any, Any]) -> Trace:
     """An env that fails after its first reset gives a shorter trace. The run will meet that fault, and report it."""
-    first_action, action_count = interface.first_action(env), int(env.action_space.n)  # type: ignore[attr-defined]
+    space = interface.action_space(name, env)
+    masks: list[Any] = []
     firsts: list[Any] = []
     observed: list[np.ndarray] = []
     steps: list[tuple[float, int, float]] = []
@@ -117,16 +122,20 @@ def play(name: str, env: gym.Env[Any, Any]) -> Trace:
 
     def play_episodes() -> None:
         deadline = time.perf_counter() + MOST_SECONDS
-        for seed, actions in enumerate(_episodes(action_count)):
+        for seed, actions in enumerate(_episodes(space.count)):
             if not interface.is_reset_result(result := env.reset(seed=seed)):
                 raise ValueError("reset must return (observation, info)")
-            observation = result[0]
+            observation, info = result
             firsts.extend([] if firsts else [copy.deepcopy(observation)])
             for action in actions:
                 if len(steps) in wanted:
                     observed.append(_sums(_numbers(env.observation_space, observation)))
+                masks.append(mask := mask_of(env, info))
+                legal = range(space.count) if mask is None else np.flatnonzero(space.legal(mask))
                 began = time.perf_counter()
-                observation, reward, terminated, truncated, _ = env.step(first_action + action)
+                observation, reward, terminated, truncated, info = env.step(
+                    space.action(int(legal[action % len(legal)]))
+                )
                 now = time.perf_counter()
                 steps.append((np.asarray(reward, float).item(), 1 if terminated else 2 * bool(truncated), now - began))
                 if len(steps) == MOST_STEPS or (len(steps) >= FEWEST_STEPS and now > deadline):
@@ -139,12 +148,36 @@ def play(name: str, env: gym.Env[Any, Any]) -> Trace:
             play_episodes()
         except Exception as error:
             if not steps and isinstance(error, TypeError | ValueError):
-                interface.explain_old_api(name, env, first_action)
+                interface.explain_old_api(name, env, space.action(0))
             if not firsts:
                 raise
     rewards, endings, seconds = np.reshape(steps, (-1, 3)).T
     step_seconds = statistics.median(seconds) if steps else 0.0
-    return Trace(firsts[0], np.reshape(observed, (-1, SUMS)), rewards, endings, step_seconds)
+    return Trace(
+        firsts[0],
+        np.reshape(observed, (-1, SUMS)),
+        rewards,
+        endings,
+        step_seconds,
+        any(mask is not None for mask in masks),
+    )
+
+
+def sample_observations(name: str, env: gym.Env[Any, Any]) -> list[Any]:
+    """From the first steps of several episodes. Unlike a trace, they do not depend on how quick the env is."""
+    space, rng, seen = interface.action_space(name, env), np.random.RandomState(0), []
+    with seeded_globals():
+        for seed in range(SAMPLED_EPISODES):
+            observation, info = env.reset(seed=seed)
+            seen.append(copy.deepcopy(observation))
+            with suppress(Exception):  # the run will meet that fault, and report it
+                for _ in range(SAMPLED_STEPS):
+                    action = int(rng.choice(np.flatnonzero(space.legal(mask_of(env, info)))))
+                    observation, _, terminated, truncated, info = env.step(space.action(action))
+                    seen.append(copy.deepcopy(observation))
+                    if terminated or truncated:
+                        break
+    return seen
 
 
 def _episodes(action_count: int) -> Iterator[list[int]]:
@@ -162,7 +195,7 @@ def _numbers(space: gym.Space[Any], observation: Any) -> np.ndarray:
         return np.concatenate([_numbers(space[key], observation[key]) for key in sorted(space.keys(), key=str)])
     if isinstance(space, gym.spaces.Tuple):
         return np.concatenate([_numbers(*pair) for pair in zip(space, observation, strict=True)])
-    return np.array(observation, float).ravel()
+    return text_features(observation) if is_text(space) else np.array(observation, float).ravel()
 
 
 def _sums(numbers: np.ndarray) -> np.ndarray:

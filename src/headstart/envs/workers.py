@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from headstart.envs.generators import diverge
-from headstart.envs.stepping import AsyncEnv
+from headstart.envs.stepping import AsyncEnv, numbers_in
 
 SECONDS_TO_FINISH_A_STEP = 2
 SECONDS_TO_CLOSE = 10
@@ -133,7 +133,10 @@ def _serve(
             for command, argument in iter(pipe.recv, ("close", None)):
                 if command == "step":
                     env.send(argument)
-                pipe.send((env.receive() if command == "step" else env.reset(argument), None))
+                    outcome = env.receive()
+                    pipe.send((outcome._replace(info=numbers_in(outcome.info)), None))  # the rest may not pickle
+                else:
+                    pipe.send((env.reset(argument), None))
     except Exception:
         with suppress(OSError):
             pipe.send((None, traceback.format_exc()))

@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,8 +13,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from headstart.envs.observations import FRAME, FrameFormat, to_channels_last
-from headstart.envs.spaces import one_hot
+from headstart.envs.observations import MASK, FrameFormat, to_channels_last
+from headstart.envs.spaces import TEXT_FEATURES, one_hot
 from headstart.networks.agent import Agent
 from headstart.networks.normaliser import PIXEL_RANGE
 
@@ -26,23 +27,26 @@ class Input(NamedTuple):
     """One part of the observation. A Dict or Tuple space has several."""
 
     name: str
+    array: str  # that it becomes, or is a part of
     space: dict[str, Any]
     dtype: torch.dtype
     shape: tuple[int, ...]  # after the batch axis
 
 
 def inputs_of(agent: Agent) -> list[Input]:
-    frames, stack = agent.task.frames, agent.network.stack
-    is_bytes = frames.dtype == "uint8" and frames.bounds == (0, PIXEL_RANGE)
-    floats = torch.float64 if _float32_would_round(agent) else torch.float32
-    inputs = []
-    for path, space in frames.parts.items():
-        name = ".".join(map(str, ("observation", *path)))
-        is_box = space["type"] == "Box"
-        dtype = torch.uint8 if is_bytes else floats if is_box else torch.int64
-        shape = tuple(space["shape"]) if is_box else np.shape(space["n"])
-        inputs.append(Input(name, space, dtype, (stack, *shape) if stack > 1 else shape))
-    return inputs
+    stack, inputs = agent.network.stack, []
+    for array, frames in agent.task.formats.items():
+        is_bytes = frames.dtype == "uint8" and frames.bounds == (0, PIXEL_RANGE)
+        floats = torch.uint8 if is_bytes else torch.float64 if _float32_would_round(agent, array) else torch.float32
+        for path, space in frames.parts.items():
+            if space["type"] == "Text":
+                space = {"type": "Box", "shape": [TEXT_FEATURES]}
+            dtype, shape = (
+                (floats, tuple(space["shape"])) if space["type"] == "Box" else (torch.int64, np.shape(space["n"]))
+            )
+            name = ".".join(map(str, ("observation", *path)))
+            inputs.append(Input(name, array, space, dtype, (stack, *shape) if stack > 1 else shape))
+    return inputs + [Input(MASK, MASK, {}, torch.bool, (len(agent.action_names),))] * agent.task.masked
 
 
 def to_onnx(agent: Agent, producer: str) -> bytes:
@@ -81,18 +85,25 @@ class _Policy(nn.Module):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.network = agent.network
-        self._inputs, self._task_index, self._first_action = inputs_of(agent), agent.task_index, agent.task.first_action
-        frames = agent.task.frames
-        self._pictures = _Pictures(frames, self._inputs[0].space["shape"]) if frames.is_picture else None
+        self._inputs, self._task_index, space = inputs_of(agent), agent.task_index, agent.task.action_space
+        formats = agent.task.formats
+        pictures = (each for each in self._inputs if each.array != MASK and formats[each.array].is_picture)
+        self._pictures = nn.ModuleDict(
+            {each.array: _Pictures(formats[each.array], each.space["shape"]) for each in pictures}
+        )
+        self.register_buffer("actions", torch.tensor(np.array([space.action(i) for i in range(space.count)], np.int64)))
 
     def forward(self, *parts: Tensor) -> tuple[Tensor, Tensor]:
-        stacks = [part if self.network.stack > 1 else part[:, None] for part in parts]
-        if self._pictures:
-            frames = self._pictures(stacks[0].float())
-        else:
-            frames = torch.cat([_flat(part, each.space) for part, each in zip(stacks, self._inputs, strict=True)], 2)
-        q_values = self.network({FRAME: frames}, self._task_index)
-        return q_values, q_values.argmax(1) + self._first_action
+        arrays: defaultdict[str, list[Tensor]] = defaultdict(list)
+        for part, each in zip(parts, self._inputs, strict=True):
+            stacks = part if self.network.stack > 1 and each.array != MASK else part[:, None]
+            if each.array in self._pictures:
+                stacks = self._pictures[each.array](stacks.float())
+            elif each.array != MASK:
+                stacks = _flat(stacks, each.space)
+            arrays[each.array].append(stacks)
+        q_values = self.network({name: torch.cat(each, 2) for name, each in arrays.items()}, self._task_index)
+        return q_values, self.get_buffer("actions")[q_values.argmax(1)]
 
 
 class _Pictures(nn.Module):
@@ -127,10 +138,10 @@ def _flat(stacks: Tensor, space: dict[str, Any]) -> Tensor:
     return values if space["type"] == "Box" else one_hot(space, values, torch.from_numpy).float()
 
 
-def _float32_would_round(agent: Agent) -> bool:
-    normaliser = agent.network.normaliser(agent.network.top, agent.task_index)
+def _float32_would_round(agent: Agent, array: str) -> bool:
+    normaliser = agent.network.normaliser(agent.network.top, agent.task_index).of(array)
     is_far = (normaliser.mean.abs() * normaliser.gain).max() > MOST_SPREADS_FROM_ZERO
-    return agent.task.frames.dtype == "float64" and bool(is_far)
+    return normaliser.frames.dtype == "float64" and bool(is_far)
 
 
 @contextmanager

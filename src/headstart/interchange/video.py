@@ -51,7 +51,7 @@ class _RenderingCamera(InProcessEnv):
         )
         task.check_can_make()
         try:
-            super().__init__(lambda: task.make_env(render_mode="rgb_array"))
+            super().__init__(lambda: task.make_env(render_mode="rgb_array"), task.masked)
         except UsageError as error:
             raise self._cannot if "render_mode" in str(error) else error from None
         self.pictures_per_second = float(self._env.metadata.get("render_fps") or USUAL_FRAMES_PER_SECOND)

@@ -34,7 +34,11 @@ class Compute:
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
             native = self.device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-        return torch.bfloat16 if native and network.tasks[0].frames.is_image else torch.float32
+        return (
+            torch.bfloat16
+            if native and network.tasks[0].frames.is_image and not network.top.spec.user_module
+            else torch.float32
+        )
 
     def threads_for(self, task: Task) -> int:
         """A second thread only slows a network that reads no images."""

@@ -3,37 +3,41 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from headstart.envs.observations import MASK
 from headstart.learning.calls import DeviceCall
 from headstart.learning.device import Compute
-from headstart.learning.optimizers import Optimizer
+from headstart.learning.optimizers import LOSS_SMOOTHING, Optimizer
 from headstart.learning.replay import Transitions
 from headstart.learning.samplers import Batch, Sampler
 from headstart.learning.state import Stateful
 from headstart.networks.column import Column
-from headstart.networks.encoder import with_gain_applied
-from headstart.networks.network import Network
+from headstart.networks.inputs import with_gain_applied
+from headstart.networks.network import Network, only_legal
 from headstart.networks.spec import HEAD
 
 # A group's batches are sampled and prepared together, which costs less than one at a time.
 SAMPLES_PER_GROUP = 512
+METRIC_SMOOTHING = 0.05
 
 
 class Outputs(NamedTuple):
     """The network's, on one task's part of a batch."""
 
-    values: Tensor  # [batch, actions], in reward units; a student's are logits
+    values: Tensor  # [batch, actions], in reward units; a student's are logits. An illegal action's is very low
     features: Tensor  # of the last hidden layer
     task: int
 
 
 class LossTerm(Stateful):
     """`prepare` and the call are recorded and replayed, so they may not read a tensor's value or draw at random."""
+
+    logged: ClassVar[tuple[str, ...]] = ()  # the metrics whose moving means go to the logs
 
     def before_updates(self, step: int) -> dict[str, float]:
         """Work on the host. The numbers that it gives, such as a scheduled weight, join each batch by name."""
@@ -62,9 +66,11 @@ class Learner(Stateful):
     column: Column | None = None  # one to train in place of the network's top column
     updates: int = 0
 
-    saved_attributes = ("optimizer", "samplers", "terms", "updates", "rng")
+    saved_attributes = ("optimizer", "samplers", "terms", "updates", "rng", "means")
 
     def __post_init__(self) -> None:
+        logged = ["gradient_norm", *(name for term in self.terms.values() for name in term.logged)]
+        self.means = {name: torch.zeros((), device=self.compute.device) for name in ("weight", *logged)}
         self.group_size = max(1, SAMPLES_PER_GROUP // self.batch_size)
         self._dtype, device = self.compute.dtype(self.network), self.samplers[0].replay.device
         self._call = DeviceCall(device, self.compute.graphs and device == self.compute.device)
@@ -96,12 +102,24 @@ class Learner(Stateful):
             *(self.sample(task, share, scalars) for task, share in enumerate(shares)), strict=True
         )
         metrics = []
-        for by_task, batches in zip(_split(inputs, count), _split(fields, count), strict=True):
+        for left, by_task, batches in zip(
+            reversed(range(count)), _split(inputs, count), _split(fields, count), strict=True
+        ):
             loss, measured = self.loss(by_task, [batch | scalars for batch in batches])
-            self.optimizer.step(loss, scalars["learning_rate"])
+            norm = self.optimizer.step(loss, scalars["learning_rate"], measure=not left)
             metrics.append(measured)
+        self._note(measured[0] | {"gradient_norm": norm, "weight": torch.ones_like(norm)})
         for task, sampler in enumerate(self.samplers):
             sampler.feed_back(numbers[task], [each[task] for each in metrics])
+
+    def metrics(self) -> dict[str, float]:
+        """Moving means, of the last update of each group. Q-values and their errors are in the env's units."""
+        means = {name: float(mean) for name, mean in self.means.items()}
+        if not (weight := means.pop("weight")):
+            return {}
+        unit = float(self.network.top.value_scale)
+        means = {name: mean / weight * (unit if name in ("q_value", "td_error") else 1) for name, mean in means.items()}
+        return {"loss": float(self.optimizer.loss) / (1 - (1 - LOSS_SMOOTHING) ** self.updates), **means}
 
     @torch.no_grad()
     def sample(self, task: int, draws: Tensor, scalars: Batch) -> tuple[Tensor, Batch, Batch]:
@@ -110,6 +128,7 @@ class Learner(Stateful):
         transitions = Transitions(self.samplers[task].replay, numbers, self.compute.device)
         for term in self.terms.values():
             fields |= term.prepare(transitions)
+        fields |= {name: stacks for name, stacks in transitions.observation.items() if name == MASK}
         inputs = self.network.prepare(transitions.observation, task, self._dtype)
         is_student = self.network.top.spec.outputs == "logits"  # its tasks share a batch, and may differ in gain
         return numbers, with_gain_applied(inputs) if is_student else inputs, fields
@@ -124,11 +143,15 @@ class Learner(Stateful):
         )
         losses, metrics = [], []
         for task, batch in enumerate(batches):
-            outputs = Outputs(self.network.of_task(values[task], task), features[task], task)
+            outputs = Outputs(only_legal(self.network.of_task(values[task], task), batch), features[task], task)
             results = [term(batch, outputs) for term in self.terms.values()]
             losses.append(reduce(torch.add, (loss for loss, _ in results)))
             metrics.append({name: value for _, measured in results for name, value in measured.items()})
         return losses[0] if alone else torch.stack(losses).mean(), metrics
+
+    def _note(self, metrics: Batch) -> None:
+        for name, mean in self.means.items():
+            mean.lerp_((metrics[name].abs() if name.endswith("error") else metrics[name]).mean(), METRIC_SMOOTHING)
 
 
 def _split(groups: Sequence[Batch], count: int) -> Iterator[list[Batch]]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from headstart.envs.observations import Observation
 from headstart.learning.state import Ring, Stateful
 
 BUCKETS = 2**18  # frames that share one share their count
@@ -24,10 +25,17 @@ class Novelty(Stateful):
         self.visits = torch.zeros(BUCKETS, device=device)
         self._bonus = bonus
 
-    def count(self, frames: np.ndarray) -> None:
+    def count(self, frames: Observation) -> None:
         """`frames` is where the newest transitions led."""
         first = self.buckets.written
-        self.buckets.append(np.array([zlib.crc32(frame.tobytes()) % BUCKETS for frame in frames]))
+        self.buckets.append(
+            np.array(
+                [
+                    zlib.crc32(b"".join(map(np.ndarray.tobytes, parts))) % BUCKETS
+                    for parts in zip(*(each[:, None] for each in frames.values()), strict=True)
+                ]
+            )
+        )
         reached = self.buckets[torch.arange(first, self.buckets.written, device=self.visits.device)]
         self.visits.index_add_(0, reached, self.visits.new_ones(len(reached)))
 

@@ -12,6 +12,7 @@ from headstart.learning.state import Stateful
 ADAM_BETAS = (0.9, 0.999)
 RMSPROP_DECAY = 0.95
 RMSPROP_EPSILON = 0.01
+LOSS_SMOOTHING = 0.01
 LARGE_GRADIENT = 100_000
 
 
@@ -42,30 +43,34 @@ class Optimizer(Stateful):
         identities = set(map(id, parameters))
         self.locked = [name for name, each in self.parameters.items() if id(each) in identities or name in self.locked]
 
-    def step(self, loss: Tensor, rate: Tensor) -> None:
+    def step(self, loss: Tensor, rate: Tensor, measure: bool = False) -> Tensor:
+        """With `measure`, it gives the gradient's norm before any clipping."""
         names = [name for name in self.parameters if name not in self.locked]
-        self.loss.lerp_(loss.detach(), 0.01)
+        self.loss.lerp_(loss.detach(), LOSS_SMOOTHING)
         if not names:
-            return
+            return torch.zeros_like(rate)
         parameters: list[Tensor] = [self.parameters[name] for name in names]
-        gradients = [gradient.contiguous() for gradient in torch.autograd.grad(loss, parameters)]
+        gradients = [
+            gradient.contiguous() for gradient in torch.autograd.grad(loss, parameters, materialize_grads=True)
+        ]
         with torch.no_grad():
             self.count += 1
             moments = [self.first_moments[name] for name in names], [self.second_moments[name] for name in names]
-            self._apply(Tensors(parameters, gradients, *moments), rate, self._excess(gradients))
-
-    def _excess(self, gradients: list[Tensor]) -> Tensor | None:
-        """What to divide the gradients by, to clip their norm."""
-        if not self._max_grad_norm:
-            return None
-        # The fewest kernels: large gradients stay where they are, and the small ones go together.
-        large = [each.ravel() for each in gradients if each.numel() > LARGE_GRADIENT]
-        small = [each.ravel() for each in gradients if each.numel() <= LARGE_GRADIENT]
-        squares = [flat @ flat for flat in (*large, *([torch.cat(small)] if small else []))]
-        return sum(squares[1:], squares[0]).sqrt_().div_(self._max_grad_norm).clamp_(min=1)
+            norm = _norm(gradients) if measure or self._max_grad_norm else rate
+            excess = (norm / self._max_grad_norm).clamp_(min=1) if self._max_grad_norm else None
+            self._apply(Tensors(parameters, gradients, *moments), rate, excess)
+        return norm
 
     def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
         raise NotImplementedError
+
+
+def _norm(gradients: list[Tensor]) -> Tensor:
+    """With the fewest kernels: large gradients stay where they are, and the small ones go together."""
+    large = [each.ravel() for each in gradients if each.numel() > LARGE_GRADIENT]
+    small = [each.ravel() for each in gradients if each.numel() <= LARGE_GRADIENT]
+    squares = [flat @ flat for flat in (*large, *([torch.cat(small)] if small else []))]
+    return sum(squares[1:], squares[0]).sqrt_()
 
 
 class Adam(Optimizer):

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headstart.envs.observations import FRAME, Observation
+from headstart.envs.actions import random_actions
+from headstart.envs.observations import FRAME, MASK, Observation
 from headstart.learning.calls import DeviceCall, download
 from headstart.learning.device import Compute
 from headstart.networks.encoder import Tensors
-from headstart.networks.network import Network
+from headstart.networks.network import Network, only_legal
 from headstart.networks.spec import HEAD
 
 TEACHER_LOGITS, TEACHER_FEATURES = "teacher_logits", "teacher_features"
@@ -74,7 +75,7 @@ class Teacher(Greedy):
 
     def _outputs(self, observation: Tensors) -> Tensor:
         activations = self.network.activations(observation, self._task, self._dtype)[-1]
-        logits = self.network.of_task(activations.before[HEAD], self._task) / self._temperature
+        logits = only_legal(self.network.of_task(activations.before[HEAD], self._task), observation) / self._temperature
         return torch.cat([logits, activations.features[:, : self._features].float()], dim=1)
 
     def _decision(self, outputs: np.ndarray) -> Decision:
@@ -91,7 +92,9 @@ class EpsilonGreedy(Policy):
 
     def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
         exploratory = rng.random(count := len(observation[FRAME])) < self.scalars(step)["epsilon"]
-        random = rng.integers(self._action_count, size=count)
+        random = random_actions(
+            self._action_count, observation[MASK][:, -1] if MASK in observation else None, count, rng
+        )
         if self._greedy is None or exploratory.all():
             return lambda: Decision(random, exploratory, {})
         greedy = self._greedy.decide(observation, step, rng)

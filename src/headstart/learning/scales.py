@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from headstart.envs.observations import FRAME, Observation
+from headstart.envs.observations import Observation
 from headstart.learning.state import Stateful
 from headstart.networks.column import Column
 from headstart.networks.normaliser import Normaliser
@@ -62,19 +62,19 @@ class RewardScale(Stateful):
 class InputRange:
     """Widens a column's normalisers when play reaches values that random play never came near."""
 
-    def __init__(self, column: Column, weights_learn: bool) -> None:
-        self._column, self._weights_learn = column, weights_learn
+    def __init__(self, column: Column, array: str, weights_learn: bool) -> None:
+        self._column, self._array, self._weights_learn = column, array, weights_learn and not column.spec.user_module
         self._limits: tuple[np.ndarray, np.ndarray] | None = None  # not known until the normalisers are fitted
 
     def see(self, observation: Observation, rewards: np.ndarray) -> None:
-        frames = observation[FRAME]
+        frames = observation[self._array]
         if self._limits is not None and not ((frames < self._limits[0]) | (frames > self._limits[1])).any():
             return
-        first, *_ = normalisers = cast(list[Normaliser], list(self._column.statistics))
+        first, *_ = normalisers = [cast(Normaliser, each).of(self._array) for each in self._column.statistics]
         was_new = first.new_features & (first.gain > 0)
         for normaliser in normalisers:
             normaliser.widen(frames)
         if self._weights_learn and not first.frames.is_picture:
             # A feature that has just begun to move starts with weights of 0, so that the policy stays as it is.
-            self._column.input_weights().mul_(was_new | ~first.new_features)
+            self._column.input_weights(self._array).mul_(was_new | ~first.new_features)
         self._limits = first.limits()

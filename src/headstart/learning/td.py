@@ -15,13 +15,14 @@ from headstart.learning.optimizers import Adam, CentredRMSProp
 from headstart.learning.replay import Replay, Transitions
 from headstart.learning.samplers import Batch, PrioritisedSampler, Sampler
 from headstart.learning.scales import RewardScale
-from headstart.networks.network import Network
+from headstart.networks.network import Network, only_legal
 from headstart.networks.spec import HEAD
 from headstart.settings.schema import Settings
 
 
 class TDLoss(LossTerm):
     saved_attributes = ("target", "syncs", "reward_scale")
+    logged = ("q_value", "td_error")
 
     def __init__(self, network: Network, settings: Settings, compute: Compute) -> None:
         self._network, self._settings, self._dtype = network, settings, compute.dtype(network)
@@ -37,7 +38,8 @@ class TDLoss(LossTerm):
     @torch.no_grad()
     def sync_target(self) -> None:
         online = self._network.top
-        for ours, theirs in zip(self.target.parameters(), online.parameters(), strict=True):
+        tensors = ([*column.parameters(), *column.layers.buffers()] for column in (self.target, online))
+        for ours, theirs in zip(*tensors, strict=True):
             ours.copy_(theirs)
         self.target.value_scale.copy_(online.value_scale)
         self.target.reward_size.copy_(online.reward_size)
@@ -53,12 +55,13 @@ class TDLoss(LossTerm):
         inputs = self._network.prepare(next_observation, dtype=self._dtype)
         next_values = self.target(inputs)
         selector = online(inputs) if self._settings.double_q else next_values
-        return {"action": transitions.action, "td_target": losses.td_target(returns, discounts, next_values, selector)}
+        targets = losses.td_target(returns, discounts, next_values, only_legal(selector, next_observation))
+        return {"action": transitions.action, "td_target": targets}
 
     def __call__(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, Batch]:
         chosen = losses.of_actions(outputs.values, batch["action"])
         loss = losses.td_loss(chosen, batch["td_target"], self._settings.huber_delta, batch.get("importance"))
-        return loss, {"td_error": chosen.detach() - batch["td_target"]}
+        return loss, {"q_value": chosen.detach(), "td_error": chosen.detach() - batch["td_target"]}
 
 
 class QLearner(Learner):

@@ -6,10 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
+from headstart.envs import references
+from headstart.envs.modules import Stored
 from headstart.envs.task import EnvLike, Task, open_task
 from headstart.errors import UsageError
 from headstart.methods.parts.distil import distill, lessons
 from headstart.methods.registry import Method, find_method, load_built_in
+from headstart.settings.layers import is_user_encoder
 from headstart.settings.presets import maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
 from headstart.training.episode_cap import episode_cap
@@ -32,6 +37,7 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     practice_only: bool = False
     practice_from: Path | None = None
+    wrappers: Sequence[Any] = ()
     task: Task | None = None  # `env`, if it has been opened already
 
 
@@ -57,7 +63,8 @@ def config_for(request: Request, sources: Sequence[Source]) -> RunConfig:
         tasks = [lesson.task for lesson in lessons(sources)]
         settings = student_settings(tasks, preset, request.settings)
     else:
-        tasks = [request.task or _open_task(request, request.env, request.env_args, "auto")]
+        tasks = [request.task or _open_task(request, request.env, request.env_args, "auto", request.wrappers)]
+        tasks = [_readable_by(sources, tasks[0])]
         settings = task_settings(tasks[0], preset, request.settings, method, sources)
     return RunConfig(
         method=name,
@@ -69,11 +76,23 @@ def config_for(request: Request, sources: Sequence[Source]) -> RunConfig:
     )
 
 
+def _readable_by(sources: Sequence[Source], task: Task) -> Task:
+    """Where a source's network divides the same observations into other arrays, the run does as it does."""
+    for known in (source.network.tasks[0] for source in sources[:1] if "network" in source.offers):
+        ours, theirs = (
+            [(each.categories, set(each.parts)) for each in side.formats.values()] for side in (task, known)
+        )
+        reads_all = set.union(*(parts for _, parts in ours)) <= set.union(*(parts for _, parts in theirs))
+        if ours != theirs and reads_all:
+            return task.read_like(known)
+    return task
+
+
 def task_settings(
     task: Task, preset: str, given: Mapping[str, Any], method: Method, sources: Sequence[Source] = ()
 ) -> Settings:
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
-    defaults = {**budget, **method.defaults_for(sources)}
+    defaults = {**budget, **_encoder_for(task), **method.defaults_for(sources)}
     return _with_episode_cap(resolve(task.kind, preset, given, defaults, method.settings), [task], {*given, *defaults})
 
 
@@ -81,9 +100,13 @@ def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any
     """For a student, `steps`, `learning_rate` and the like are one thing with their `distill_` twins."""
     usual = resolve(tasks[0].kind, preset, {})
     steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
-    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0}
+    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, **_encoder_for(tasks[0])}
     defaults |= {f"distill_{name}": value for name, value in given.items() if f"distill_{name}" in SETTING_NAMES}
     return _with_episode_cap(resolve(tasks[0].kind, preset, given, defaults), tasks, given)
+
+
+def _encoder_for(task: Task) -> dict[str, str]:
+    return {"encoder": "tiles"} if task.frames.categories else {}
 
 
 def _with_episode_cap(settings: Settings, tasks: Sequence[Task], chosen: Container[str]) -> Settings:
@@ -104,11 +127,19 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
     if request.preset:
         _check_same(request, "preset", request.preset, stored.preset)
     method_of(request, request.method or "dqn")  # so that its settings are known
+    if is_user_encoder(encoder := stored.settings["encoder"]):  # a stranger's run may name it
+        references.bound(encoder if request.settings.get("encoder") == encoder else Stored(encoder), nn.Module)
     settings, sources = _continued_settings(request, stored), _continued_sources(request, stored)
     if request.env is None:
         tasks = tuple(lesson.task for lesson in lessons(sources))
     else:
-        task = _open_task(request, request.env, request.env_args or stored.tasks[0].env_args, settings["image_layout"])
+        task = _open_task(
+            request,
+            request.env,
+            request.env_args or stored.tasks[0].env_args,
+            settings["image_layout"],
+            request.wrappers or stored.tasks[0].wrappers,
+        )
         if difference := task.difference_from(stored.tasks[0], resuming=True):
             raise UsageError(
                 f"{request.out} holds a run on another task: {difference}. "
@@ -140,9 +171,11 @@ def _check_same(request: Request, name: str, given: object, stored: object) -> N
         )
 
 
-def _open_task(request: Request, env: EnvLike, env_args: Mapping[str, Any], default_layout: str) -> Task:
+def _open_task(
+    request: Request, env: EnvLike, env_args: Mapping[str, Any], default_layout: str, wrappers: Sequence[Any]
+) -> Task:
     layout = validate({"image_layout": request.settings.get("image_layout", default_layout)}).image_layout
-    return open_task(env, env_args, layout)
+    return open_task(env, env_args, layout, wrappers)
 
 
 def _continued_sources(request: Request, stored: RunConfig) -> list[Source]:

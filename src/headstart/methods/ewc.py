@@ -55,6 +55,7 @@ class Consolidation(LossTerm):
     """The paper's Eq. 3: weight / 2 times the sum of F (theta - theta*)^2."""
 
     saved_attributes = ("fisher", "anchors", "is_anchored")
+    logged = ("ewc_drift",)
 
     def __init__(self, network: Network, weight: float) -> None:
         self._network, self._weight = network, weight
@@ -90,11 +91,11 @@ def fisher_diagonal(network: Network, replay: Replay) -> Column:
 
     The actions take turns. With only those that were played, the others' values could rise and change the policy.
     """
-    fisher, parameters = _zeros_like(network), list(network.top.parameters())
+    fisher, parameters = _zeros_like(network), list(network.top.requires_grad_().parameters())
     for number in range(replay.oldest, replay.links.written):
         transition = Transitions(replay, torch.tensor([number], device=replay.device), parameters[0].device)
-        (values,) = network(transition.observation) / network.top.value_scale
-        gradients = torch.autograd.grad(values[number % len(values)], parameters)
+        (values,) = network(transition.observation, masked=False) / network.top.value_scale
+        gradients = torch.autograd.grad(values[number % len(values)], parameters, materialize_grads=True)
         for total, gradient in zip(fisher.parameters(), gradients, strict=True):
             total.add_(gradient.square() / len(replay))
     return fisher

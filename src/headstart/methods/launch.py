@@ -2,12 +2,12 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 from headstart import storage
 from headstart.methods.configure import Request, continued_config, method_of, new_config
 from headstart.networks.agent import Agent
 from headstart.training import folder
+from headstart.training.events import Callback
 from headstart.training.folder import CONFIG_FILE, RunConfig, Summary
 from headstart.training.progress import OnProgress
 from headstart.training.run import Run
@@ -17,25 +17,17 @@ from headstart.training.sources import Source
 logger = logging.getLogger("headstart")
 
 
-class RunResult(Summary):
-    """A run's summary. It can stand wherever the run's folder can."""
-
+class Launched(Summary):
     out: Path
     method: str
     resumed_from: int  # the step that this call began at
 
-    def __fspath__(self) -> str:
-        return str(self.out)
 
-    def as_dict(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
-
-
-def launch(request: Request, on_progress: OnProgress | None = None) -> RunResult:
+def launch(request: Request, on_progress: OnProgress | None = None, callback: Callback | None = None) -> Launched:
     out = request.out
     storage.check_free_or_ours(out, CONFIG_FILE, "run")
     # A new run is built before its folder is made, so that bad input leaves nothing behind.
-    runner = None if _holds_a_run(out) else _build(request, *new_config(request), on_progress)
+    runner = None if _holds_a_run(out) else _build(request, *new_config(request), on_progress, callback)
     with storage.claim_folder(out, CONFIG_FILE, "run"):
         if folder.is_run(out):
             stored, summary = folder.read_config(out), folder.read_summary(out)
@@ -46,7 +38,7 @@ def launch(request: Request, on_progress: OnProgress | None = None) -> RunResult
                 agent.network.top.spec = agent.network.top.spec.model_copy(update={"tasks": config.tasks})
                 agent.remember_factories()
                 return _result(out, config, summary, summary.steps)
-            runner = _build(request, config, sources, on_progress)
+            runner = _build(request, config, sources, on_progress, callback)
         assert runner
         summary = runner.run_to_end()
         return _result(out, runner.run.config, summary, runner.resumed_from)
@@ -57,10 +49,16 @@ def _holds_a_run(out: Path) -> bool:
     return folder.is_run(out) and bool(folder.read_config(out))
 
 
-def _build(request: Request, config: RunConfig, sources: list[Source], on_progress: OnProgress | None) -> Runner:
+def _build(
+    request: Request,
+    config: RunConfig,
+    sources: list[Source],
+    on_progress: OnProgress | None,
+    callback: Callback | None,
+) -> Runner:
     run = Run(request.out, config, sources)
-    return Runner(run, method_of(request, request.method or config.method).recipe(run), sources, on_progress)
+    return Runner(run, method_of(request, request.method or config.method).recipe(run), sources, on_progress, callback)
 
 
-def _result(out: Path, config: RunConfig, summary: Summary, resumed_from: int) -> RunResult:
-    return RunResult(out=out, method=config.method, resumed_from=resumed_from, **summary.model_dump())
+def _result(out: Path, config: RunConfig, summary: Summary, resumed_from: int) -> Launched:
+    return Launched(out=out, method=config.method, resumed_from=resumed_from, **summary.model_dump())

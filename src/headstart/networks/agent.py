@@ -3,18 +3,20 @@
 import copy
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.utils.env_checker import data_equivalence
 from pydantic import Field
 from torch import nn
 
 from headstart import storage
-from headstart.envs.observations import Observation
+from headstart.envs.actions import MaskRecorder
+from headstart.envs.observations import MASK, Observation
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.networks.dynamics import DynamicsHead
@@ -24,7 +26,7 @@ from headstart.networks.spec import MOST_COLUMNS, ColumnSpec
 
 AGENT_FILE = "agent.safetensors"
 UNSTORED_WEIGHTS = 10_000_000  # room for the tables that match actions, which are rebuilt
-_WEIGHTS = re.compile(r"dynamics\.|columns\.\d+\.(layers\.|adapters\.|statistics\.\d+\.(mean|gain))")
+_WEIGHTS = re.compile(r"dynamics\.|columns\.\d+\.(layers\.|branches\.|adapters\.|statistics\.\d+\.(mean|gain))")
 
 # Code is never stored, but within one process an agent that was trained from a factory keeps it.
 _SPECS_WITH_FACTORIES: dict[str, list[ColumnSpec]] = {}
@@ -73,6 +75,7 @@ class Origin(storage.Frozen):
     max_episode_steps: int
     settings: dict[str, Any] = Field(default_factory=dict)
     transfer: Transfer | None = None
+    masked: bool = False  # it was trained under action masks, so the values of illegal actions mean nothing
 
 
 class Agent:
@@ -83,6 +86,7 @@ class Agent:
         self.task_index = task_index
         self.dynamics: DynamicsHead | None = None  # only in the network that a run keeps from its practice
         self._history: Observation | None = None
+        self._latest: list[Any] = []  # the last observation and mask of the env that `make_env` gave
 
     @property
     def task(self) -> Task:
@@ -94,30 +98,39 @@ class Agent:
 
     def make_env(self, **extra: Any) -> gym.Env[Any, Any]:
         """The env that this agent expects, Atari preprocessing included."""
-        return self.task.make_env(**extra)
+        env = self.task.make_env(**extra)
+        return MaskRecorder(env, self._latest) if self.task.masked else env
 
     def reset(self) -> None:
         """Begin a new episode: forget the frame history."""
         self._history = None
 
-    def act(self, observation: Any) -> int:
-        """The greedy action. The observation joins the frame history, so call this once a step."""
-        self._history = self.stack_with(observation)
-        return self.task.first_action + int(self._outputs(self._history).argmax())
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The best legal action, as the env takes it. The observation joins the frame history: call this once a step.
 
-    def q_values(self, observation: Any) -> np.ndarray:
-        """One float32 value for each action (a student's are logits). The frame history stays as it is."""
-        return self._outputs(self.stack_with(observation))
+        `action_mask` is the env's mask, or the `info` that holds it. An env from `make_env` needs neither.
+        """
+        if action_mask is None and self._latest and data_equivalence(observation, self._latest[0], exact=True):
+            action_mask = self._latest[1]
+        elif action_mask is None and self.origin.masked and self.task.masked:
+            raise UsageError(f"{self.task.name} has illegal actions. Give its mask too: agent.act(observation, info).")
+        stacks = self.stack_with(observation)
+        values, self._history = self._outputs(stacks, action_mask), stacks
+        return self.task.action_space.action(int(values.argmax()))
+
+    def q_values(self, observation: Any, action_mask: Any = None) -> np.ndarray:
+        """One float32 value for each action (a student's are logits), or -inf where a mask that is given forbids it.
+
+        The frame history stays as it is.
+        """
+        return self._outputs(self.stack_with(observation), action_mask)
 
     def stack_with(self, observation: Any) -> Observation:
         """The network's input, each array as [stack, *frame], if this observation came next."""
         depth, task = self.network.stack, self.task
         already_stacked = task.kind == "atari" and np.shape(observation)[1:] == task.frames.shape[:2]
         try:
-            new = {
-                name: each.frames(observation if already_stacked else [observation])
-                for name, each in task.formats.items()
-            }
+            new = task.read(observation if already_stacked else [observation])
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise UsageError(f"That is no observation of {task.name} ({error}). See agent.make_env().") from None
         older = self._history or {name: np.repeat(frames[:1], depth, axis=0) for name, frames in new.items()}
@@ -162,10 +175,19 @@ class Agent:
             return agent
 
     @torch.no_grad()
-    def _outputs(self, observation: Observation) -> np.ndarray:
-        return self.network(
-            {name: torch.from_numpy(each[None]) for name, each in observation.items()}, self.task_index
-        )[0].numpy()
+    def _outputs(self, observation: Observation, mask: Any) -> np.ndarray:
+        if isinstance(mask, Mapping):
+            if self.origin.masked and self.task.masked and MASK not in mask:
+                raise UsageError("That info has no action_mask. Give the env's action_masks() in its place.")
+            mask = mask.get(MASK)
+        try:
+            legal = self.task.action_space.legal(mask)
+        except ValueError as error:
+            raise UsageError(f"That is no mask of {self.task.name}: {error}.") from None
+        if not legal.any():
+            raise UsageError("The action mask allows no action.")
+        tensors = {name: torch.from_numpy(each[None]) for name, each in (observation | {MASK: legal[None]}).items()}
+        return self.network(tensors, self.task_index)[0].numpy()
 
     def _modules(self) -> nn.Module:
         modules = dict(self.network.named_children())

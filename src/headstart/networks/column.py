@@ -6,9 +6,11 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from headstart.envs.observations import FRAME
 from headstart.errors import unknown
 from headstart.networks.actions import matching_actions
-from headstart.networks.encoder import Activations, Encoder, Inputs, LayerStack
+from headstart.networks.encoder import JOINING_LAYER, Activations, make_encoder
+from headstart.networks.inputs import Inputs
 from headstart.networks.layers import Adapter, Affine
 from headstart.networks.normaliser import Normaliser, resized
 from headstart.networks.spec import HEAD, ColumnSpec, Shape
@@ -27,10 +29,10 @@ class Column(nn.Module):
         self.statistics = nn.ModuleList(Normaliser(task) for task in spec.tasks)
         self.register_buffer("value_scale", torch.ones(()))
         self.register_buffer("reward_size", torch.zeros(()))
-        self.encoder: Encoder = LayerStack(spec)
+        self.encoder = make_encoder(spec)
         head = LayerSpec(name=HEAD, kind="dense", width=len(spec.actions) + spec.dueling)
         self.layers = nn.ModuleDict(self.encoder.layers | {HEAD: Affine(head, (spec.layers[-1].width,))})
-        self.adapters = nn.ModuleDict()
+        self.branches, self.adapters = nn.ModuleDict(self.encoder.branches), nn.ModuleDict()
         # For each layer with a lateral: which source feeds it, from which of its layers.
         self.feeds: dict[str, list[tuple[int, str]]] = {}
         if spec.laterals == "adapter":
@@ -75,9 +77,13 @@ class Column(nn.Module):
         return [layer for layer in self.spec.layer_names if any(layer in groups[name] for name in names)]
 
     def parameters_of(self, layers: Iterable[str]) -> dict[str, nn.Parameter]:
-        """The weights of some layers, and of the adapters that feed them."""
+        """The weights of some layers, and of the branches and adapters that feed them."""
         wanted = set(layers)
         return {name: parameter for name, parameter in self.named_parameters() if name.split(".")[1] in wanted}
+
+    def buffers_of(self, layers: Iterable[str]) -> dict[str, Tensor]:
+        """Only a user's module has any."""
+        return {f"{layer}.{name}": each for layer in layers for name, each in self.layers[layer].named_buffers()}
 
     @torch.no_grad()
     def rescale(self, value_scale: float) -> None:
@@ -87,9 +93,10 @@ class Column(nn.Module):
                 parameter.mul_(self.value_scale / value_scale)
         self.value_scale.fill_(value_scale)
 
-    def input_weights(self) -> Tensor:
-        """Of a column that reads vectors: its first layer as [unit, frame, feature], sharing its memory."""
-        weight = self.get_parameter(f"layers.{self.spec.layers[0].name}.weight")
+    def input_weights(self, array: str = FRAME) -> Tensor:
+        """The layer that reads a vector, as [unit, frame, feature], sharing its memory."""
+        owner = "layers" if array == FRAME else f"branches.{JOINING_LAYER}.{array}"
+        weight = self.get_parameter(f"{owner}.{JOINING_LAYER}.weight")
         return weight.detach().view(len(weight), self.spec.stack, -1)
 
     def forget_tasks(self) -> None:

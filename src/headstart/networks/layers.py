@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from headstart.networks.spec import Shape
+from headstart.networks.user_module import UserModule
 from headstart.settings.layers import LayerSpec
 
 
@@ -72,7 +73,7 @@ def initialise(module: nn.Module, seed: int) -> None:
     """Draw fresh weights, leaving torch's global generator alone."""
     generator = torch.Generator().manual_seed(seed)
     for part in module.modules():
-        if isinstance(part, Affine) and not part.weight.is_meta:
+        if isinstance(part, Affine | UserModule) and not any(each.is_meta for each in part.parameters()):
             part.initialise(generator)
 
 

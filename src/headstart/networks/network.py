@@ -1,5 +1,6 @@
 """A network: one column that learns, after any number of frozen ones."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self, cast
@@ -8,10 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from headstart.envs.observations import MASK
 from headstart.envs.task import Task
 from headstart.networks.actions import matching_actions
 from headstart.networks.column import Column
-from headstart.networks.encoder import Activations, Inputs, Tensors
+from headstart.networks.encoder import Activations, Tensors
+from headstart.networks.inputs import Inputs
 from headstart.networks.normaliser import Normaliser
 from headstart.networks.spec import ColumnSpec
 
@@ -25,6 +28,11 @@ class Inheritance:
     normalisers: dict[int, list[Normaliser]] = field(default_factory=dict)  # by column: those it was trained with
     copied: Sequence[str] = ()  # layers of the top column
     actions: dict[str, str] = field(default_factory=dict)  # for each source, how its actions were matched
+
+
+def only_legal(values: Tensor, observation: Tensors, illegal: float = MISSING_ACTION) -> Tensor:
+    """[batch, actions], with the value `illegal` wherever the observation's mask has a 0."""
+    return values.masked_fill(observation[MASK][:, -1] == 0, illegal) if MASK in observation else values
 
 
 class Network(nn.Module):
@@ -68,8 +76,11 @@ class Network(nn.Module):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
-    def forward(self, observation: Tensors, task: int = 0, dtype: torch.dtype = torch.float32) -> Tensor:
-        return self.of_task(self.top(self.prepare(observation, task, dtype)) * self.top.value_scale, task)
+    def forward(
+        self, observation: Tensors, task: int = 0, dtype: torch.dtype = torch.float32, masked: bool = True
+    ) -> Tensor:
+        values = self.of_task(self.top(self.prepare(observation, task, dtype)) * self.top.value_scale, task)
+        return only_legal(values, observation, -math.inf) if masked else values
 
     def of_task(self, outputs: Tensor, task: int) -> Tensor:
         """Keep the outputs for the actions that a task has, in its order. One that the head lacks is never best."""

@@ -1,12 +1,13 @@
 """An agent's normalisation of its input. It is part of the agent, and goes wherever the weights go."""
 
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from headstart.envs.observations import FRAME
 from headstart.envs.task import Task
 
 PIXEL_RANGE = 255
@@ -25,14 +26,30 @@ class Normaliser(nn.Module):
     mean: Tensor
     gain: Tensor
     fitted_gain: Tensor  # before any widening
+    one_hots: Tensor  # for a grid of categories, which the encoder reads through this table instead
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, array: str = FRAME) -> None:
         super().__init__()
-        self.frames, self.task_identity = task.frames, task.identity
-        dtype = torch.float64 if task.frames.dtype == "float64" else torch.float32
-        self.register_buffer("mean", torch.zeros(task.frames.shape, dtype=dtype))
-        self.register_buffer("gain", torch.ones(() if task.frames.is_picture else task.frames.shape))
-        self.register_buffer("fitted_gain", self.gain.clone())
+        frames = self.frames = task.formats[array]
+        self.task_identity = task.identity
+        self.register_buffer(
+            "mean", torch.zeros(frames.shape, dtype=torch.float64 if frames.dtype == "float64" else torch.float32)
+        )
+        self.register_buffer("gain", torch.ones(() if frames.is_picture else frames.shape))
+        self.register_buffer("fitted_gain", torch.ones(self.gain.shape))
+        self.others = nn.ModuleDict({name: Normaliser(task, name) for name in task.other_frames if array == FRAME})
+        if count := frames.categories:
+            # A byte past the last category shows as a larger value of that one, so that no two are read alike.
+            levels = np.arange(PIXEL_RANGE + 1)
+            rows = (
+                np.eye(count, dtype=np.float32)[levels.clip(max=count - 1)]
+                * np.float32(levels / (count - 1)).clip(1)[:, None]
+            )
+            self.register_buffer("one_hots", torch.tensor(rows), persistent=False)
+
+    def of(self, array: str) -> "Normaliser":
+        """The one for an array of the observation."""
+        return self if array == FRAME else cast(Normaliser, self.others[array])
 
     def fit(self, samples: Tensor) -> Self:
         """`samples` is [count, *frame]."""
@@ -81,6 +98,8 @@ class Normaliser(nn.Module):
 
     def copy_from(self, source: "Normaliser") -> None:
         """The same function of an observation, though the two tasks may store it as different frames."""
+        for name in self.others:
+            self.of(name).copy_from(source.of(name))
         theirs, ours = source.frames, self.frames
         mean, ratio = source.mean, 1.0
         if theirs.shape != ours.shape:
@@ -94,7 +113,9 @@ class Normaliser(nn.Module):
             buffer.copy_(gain if ratio == 1 else gain / ratio)
 
     def is_of_same_task(self, other: "Normaliser") -> bool:
-        return (self.task_identity, self.frames.shape) == (other.task_identity, other.frames.shape)
+        return (self.task_identity, self.frames.shape) == (other.task_identity, other.frames.shape) and [
+            *self.others
+        ] == [*other.others]
 
     def looks_like(self, other: "Normaliser") -> bool:
         """Whether two tasks show the same scene, but for a few details."""

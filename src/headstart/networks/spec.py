@@ -6,11 +6,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from headstart.envs.modules import Stored
+from headstart.envs.observations import FRAME, FrameFormat
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.machine import check_memory
 from headstart.networks.limits import BYTES_PER_ACTIVATION, MOST_ACTIVATIONS
-from headstart.settings.layers import MOST_LAYERS, LayerSpec, parse_encoder
+from headstart.networks.user_module import feature_count
+from headstart.settings.layers import MOST_LAYERS, LayerSpec, is_user_encoder, parse_encoder
 from headstart.settings.schema import Scaling, Settings
 from headstart.storage import Frozen
 
@@ -21,31 +24,22 @@ HEAD = "head"
 MOST_COLUMNS = 32
 
 
-class ColumnSpec(Frozen):
-    tasks: tuple[Task, ...]  # one, except in a student
+class EncoderSpec(Frozen):
     frame_shape: Shape
+    categories: int = 0
     stack: Annotated[int, Field(ge=1, le=64)]
     scaling: Scaling
     margin: tuple[int, int] = (0, 0)  # rows and columns added so that the strides reach every pixel
     layers: Annotated[tuple[LayerSpec, ...], Field(min_length=1, max_length=MOST_LAYERS)]
     activation: Activation = "relu"
     layer_norm: bool = False
-    actions: tuple[str, ...]
-    outputs: Literal["values", "logits"] = "values"
-    dueling: bool = False
-    laterals: Literal["adapter", "frozen"] | None = None
-    reads: tuple[int, ...] = ()  # which of the network's earlier columns feed the laterals
-
-    @property
-    def layer_names(self) -> tuple[str, ...]:
-        return (*(layer.name for layer in self.layers), HEAD)
 
     @property
     def input_shape(self) -> Shape:
         if len(self.frame_shape) == 1:
             return (self.stack * self.frame_shape[0],)
         height, width, channels = self.frame_shape
-        return height + self.margin[0], width + self.margin[1], self.stack * channels
+        return height + self.margin[0], width + self.margin[1], self.stack * channels * (self.categories or 1)
 
     @property
     def activation_count(self) -> int:
@@ -62,25 +56,49 @@ class ColumnSpec(Frozen):
         return shapes
 
 
+class ColumnSpec(EncoderSpec):
+    tasks: tuple[Task, ...]  # one, except in a student
+    # For each further array of an observation: layers whose last is added to the first dense layer of the column.
+    branches: dict[str, EncoderSpec] = Field(default_factory=dict)
+    actions: tuple[str, ...]
+    outputs: Literal["values", "logits"] = "values"
+    dueling: bool = False
+    laterals: Literal["adapter", "frozen"] | None = None
+    reads: tuple[int, ...] = ()  # which of the network's earlier columns feed the laterals
+
+    @property
+    def layer_names(self) -> tuple[str, ...]:
+        return (*(layer.name for layer in self.layers), HEAD)
+
+    @property
+    def user_module(self) -> str | None:
+        """It is marked as read from a file, which it may be."""
+        return self.layers[0].module and Stored(self.layers[0].module)
+
+    @property
+    def input_shapes(self) -> dict[str, Shape]:
+        return {FRAME: self.input_shape} | {name: each.input_shape for name, each in self.branches.items()}
+
+
 def column_spec(task: Task, settings: Settings) -> ColumnSpec:
     """A plain Q-network for a task."""
-    layers = parse_encoder(settings.encoder)
-    convs = [layer for layer in layers if layer.kind == "conv"]
-    if convs and not task.frames.is_picture:
+    if is_user_encoder(settings.encoder):
+        layers: tuple[LayerSpec, ...] = (LayerSpec(name="encoder", kind="module", module=settings.encoder, width=1),)
+    else:
+        layers = parse_encoder(settings.encoder)
+    if layers[0].kind == "conv" and not task.frames.is_picture:
         raise UsageError(f"The encoder {settings.encoder!r} reads pictures, but {task.name} gives {task.frames}.")
-    sides = task.frames.shape[:2]
-    spec = ColumnSpec(
-        tasks=(task,),
-        frame_shape=task.frames.shape,
-        stack=settings.frame_stack,
-        scaling=settings.scaling,
-        margin=(_margin(sides[0], convs), _margin(sides[1], convs)) if convs else (0, 0),
-        layers=layers,
-        layer_norm=settings.layer_norm,
-        actions=task.actions,
-        dueling=settings.dueling,
-    )
-    if max(spec.margin) > max(sides):
+    joined = next(layer for layer in layers if layer.kind != "conv").model_copy(update={"name": "dense1"})
+    branches = {
+        name: _encoder_spec(frames, (*(_usual_convs(frames) if joined.kind == "dense" else ()), joined), settings)
+        for name, frames in task.other_frames.items()
+    }
+    main = _encoder_spec(task.frames, layers, settings)
+    spec = ColumnSpec(**dict(main), tasks=(task,), branches=branches, actions=task.actions, dueling=settings.dueling)
+    if layers[0].module:
+        width = feature_count(layers[0].module, spec.input_shapes)
+        spec = spec.model_copy(update={"layers": (layers[0].model_copy(update={"width": width}),)})
+    if max(spec.margin) > max(task.frames.shape[:2]):
         raise UsageError(f"The encoder {settings.encoder!r} needs larger pictures than {task.name}'s {task.frames}.")
     if spec.activation_count > MOST_ACTIVATIONS:
         raise UsageError(
@@ -90,6 +108,23 @@ def column_spec(task: Task, settings: Settings) -> ColumnSpec:
     batch = f"With this encoder, a batch of {settings.batch_size:,}"
     check_memory(BYTES_PER_ACTIVATION * spec.activation_count * settings.batch_size, batch, "Lower batch_size.")
     return spec
+
+
+def _usual_convs(frames: FrameFormat) -> tuple[LayerSpec, ...]:
+    return parse_encoder("nature" if frames.is_image else "small")[:-1] if frames.is_picture else ()
+
+
+def _encoder_spec(frames: FrameFormat, layers: tuple[LayerSpec, ...], settings: Settings) -> EncoderSpec:
+    convs = [layer for layer in layers if layer.kind == "conv"]
+    return EncoderSpec(
+        frame_shape=frames.shape,
+        categories=frames.categories,
+        stack=settings.frame_stack,
+        scaling=settings.scaling,
+        margin=(_margin(frames.shape[0], convs), _margin(frames.shape[1], convs)) if convs else (0, 0),
+        layers=layers,
+        layer_norm=settings.layer_norm,
+    )
 
 
 def _margin(side: int, convs: Sequence[LayerSpec]) -> int:

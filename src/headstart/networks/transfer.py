@@ -1,7 +1,7 @@
 """Building networks out of other networks. A source that cannot fit is refused before anything changes."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -59,6 +59,8 @@ def frozen_columns(sources: Iterable[Network]) -> list[FrozenColumn]:
 def copy_layers(source: Column, target: Column, layers: Iterable[str]) -> None:
     """Copy layers by name, with their adapters. Of a head, only the rows whose actions match."""
     theirs, layers = dict(source.named_parameters()), list(layers)
+    for ours, constant in zip(target.buffers_of(layers).values(), source.buffers_of(layers).values(), strict=True):
+        ours.copy_(constant)
     if HEAD in layers:
         target.value_scale.copy_(source.value_scale)
         target.reward_size.copy_(source.reward_size)
@@ -99,6 +101,14 @@ def for_task(network: Network, task: Task) -> Network:
 def in_key_order_of(frames: FrameFormat, network: Network) -> Network:
     """The same function, for an env whose Dict space declares the same keys in another order."""
     theirs = network.tasks[0].frames
+    if (
+        any(column.spec.user_module for column in network.all_columns)
+        and [*theirs.parts] != [*frames.parts]
+        and theirs.parts == frames.parts
+    ):
+        raise UsageError(
+            "An encoder of your own reads a Dict's parts by place, so its keys must come in the same order."
+        )
     if theirs.is_picture or theirs.parts != frames.parts or list(theirs.parts) == list(frames.parts):
         return network
     network, places = copy.deepcopy(network), torch.from_numpy(frames.places_in(theirs))
@@ -115,13 +125,18 @@ def in_key_order_of(frames: FrameFormat, network: Network) -> Network:
 
 def check_can_see(name: str, network: Network, task: Task) -> None:
     """Pictures of another size are resized, but channels, vector lengths and the parts of a vector must agree."""
-    theirs, ours = network.tasks[0].frames, task.frames
-    alike = (theirs.is_picture, theirs.is_image, theirs.shape[-1]) == (ours.is_picture, ours.is_image, ours.shape[-1])
-    if not alike:
-        raise UsageError(f"{name} cannot be used on {task.name}: it reads {theirs}, and the task gives {ours}.")
-    has_parts = not ours.is_picture and theirs.space["type"] == ours.space["type"] != "Box"
-    if has_parts and (difference := ours.difference_from(theirs)):
-        raise UsageError(f"{name} cannot be used on {task.name}. Against the agent's own task, {difference}.")
+    their_formats, our_formats = network.tasks[0].formats, task.formats
+
+    def kinds(formats: Mapping[str, FrameFormat]) -> list[tuple[object, ...]]:
+        return [(key, each.is_picture, each.is_image, each.shape[-1], each.categories) for key, each in formats.items()]
+
+    if kinds(their_formats) != kinds(our_formats):
+        reads, gives = (" and ".join(map(str, each.values())) for each in (their_formats, our_formats))
+        raise UsageError(f"{name} cannot be used on {task.name}: it reads {reads}, and the task gives {gives}.")
+    for theirs, ours in zip(their_formats.values(), our_formats.values(), strict=True):
+        has_parts = not ours.is_picture and theirs.space["type"] == ours.space["type"] != "Box"
+        if has_parts and (difference := ours.difference_from(theirs)):
+            raise UsageError(f"{name} cannot be used on {task.name}. Against the agent's own task, {difference}.")
 
 
 def check_frozen_laterals(spec: ColumnSpec, sources: Iterable[ColumnSpec]) -> None:

@@ -13,7 +13,15 @@ import safetensors
 
 from headstart import storage
 from headstart.statistics.curves import Curve
-from headstart.training.folder import CHECKPOINT_FOLDER, EPISODES_FILE, EVALUATIONS_FILE, RunConfig, Summary
+from headstart.training.folder import (
+    CHECKPOINT_FOLDER,
+    EPISODES_FILE,
+    EVALUATIONS_FILE,
+    METRICS_FILE,
+    RunConfig,
+    Summary,
+    metric_name,
+)
 
 TRAINING_BINS = 20
 RECENT_EPISODES = 100
@@ -39,10 +47,13 @@ class History:
     training: LoggedCurve = NO_CURVE  # training episodes in equal spans of steps, for runs that were never evaluated
     by_episode: LoggedCurve = NO_CURVE  # a moving mean of the training scores, as the practice paper plots it
     first_episodes_score: float = 0.0
+    random_scores: Sequence[float] = ()
+    info_keys: frozenset[str] = frozenset()  # read only where a metric is asked for
     fingerprint: str | None = None  # equal for copies of one run; None where the score never moved
 
 
-def read_history(folder: Path, config: RunConfig, summary: Summary) -> History:
+def read_history(folder: Path, config: RunConfig, summary: Summary, metric: str | None = None) -> History:
+    """With a `metric`, that key of the env's last `info` takes the place of the evaluations' scores."""
     checksums = summary.logs or _checkpoint_checksums(folder)
     finished, settings = summary.status == "finished", config.settings
     columns = ("step", "score", "games", "cut_short", "episodes", "seconds")
@@ -65,12 +76,21 @@ def read_history(folder: Path, config: RunConfig, summary: Summary) -> History:
     logged = {"episodes": episodes, "seconds": seconds, "episodes_per_score": counts}
     first = training[1, : np.clip(training.shape[1] // TRAINING_BINS, 1, MOST_FIRST_EPISODES)]
     moved = any(len(each) and np.ptp(each) for each in (scores, training[1]))
+    fingerprint = hashlib.sha256(scores.tobytes() + training[:2].tobytes()).hexdigest() if moved else None
+    stop_score, random_scores, info_keys = settings.get("stop_score"), summary.random_scores, set[str]()
+    if metric:
+        metrics = _read_metrics(folder / METRICS_FILE, checksums, finished)
+        scores = np.array([metrics.get((step, metric_name("evaluation/info", metric)), 0.0) for step in rows[0]])
+        stop_score, random_scores = None, [metrics.get((0, metric_name("random/info", metric)), 0.0)]
+        info_keys = {name.partition("/info/")[2] for _, name in metrics if "/info/" in name}
     return History(
-        evaluations=LoggedCurve(at, scores, budget, settings.get("stop_score"), cut / counts.clip(1), **logged),
+        random_scores=random_scores,
+        info_keys=frozenset(info_keys),
+        evaluations=LoggedCurve(at, scores, budget, stop_score, cut / counts.clip(1), **logged),
         training=_in_spans(training, summary.steps, budget),
         by_episode=_moving_mean(training, window=1 if config.tasks[0].kind == "maze" else RECENT_EPISODES),
         first_episodes_score=float(first.mean()) if len(first) else 0.0,
-        fingerprint=hashlib.sha256(scores.tobytes() + training[:2].tobytes()).hexdigest() if moved else None,
+        fingerprint=fingerprint,
     )
 
 
@@ -83,15 +103,27 @@ def _checkpoint_checksums(folder: Path) -> dict[str, Sequence[int]]:
         return {}
 
 
-def _read(path: Path, names: Sequence[str], checksums: Mapping[str, Sequence[int]], finished: bool) -> np.ndarray:
-    """The named columns of a log, as [name, line]. The last line of a live or killed run may be half written."""
+def _lines(path: Path, checksums: Mapping[str, Sequence[int]], finished: bool) -> tuple[bytes, bytes]:
+    """A log's header and its rows. The last line of a live or killed run may be half written."""
+    size, checksum = checksums.get(path.name, (None, 0))
+    content = storage.read_bytes(path, MOST_LOG_BYTES) if size or path.exists() else b""
+    content = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read().encode()  # undoes CRLF and a BOM
+    if size and zlib.crc32(content[:size]) != checksum:
+        raise ValueError("it is not as the run wrote it")
+    header, _, rows = content[: size if finished and size else content.rfind(b"\n") + 1].partition(b"\n")
+    return header, rows
+
+
+def _read_metrics(path: Path, checksums: Mapping[str, Sequence[int]], finished: bool) -> dict[tuple[int, str], float]:
     with storage.reading(path):
-        size, checksum = checksums.get(path.name, (None, 0))
-        content = storage.read_bytes(path, MOST_LOG_BYTES) if size or path.exists() else b""
-        content = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read().encode()  # undoes CRLF and a BOM
-        if size and zlib.crc32(content[:size]) != checksum:
-            raise ValueError("it is not as the run wrote it")
-        header, _, rows = content[: size if finished and size else content.rfind(b"\n") + 1].partition(b"\n")
+        rows = (line.split(",") for line in _lines(path, checksums, finished)[1].decode().splitlines())
+        return {(int(step), name): float(value) for step, name, value in rows}
+
+
+def _read(path: Path, names: Sequence[str], checksums: Mapping[str, Sequence[int]], finished: bool) -> np.ndarray:
+    """The named columns of a log, as [name, line]."""
+    with storage.reading(path):
+        header, rows = _lines(path, checksums, finished)
         if not rows.strip():
             return np.empty((len(names), 0))
         wanted = [header.decode().split(",").index(name) for name in names]

@@ -128,5 +128,5 @@ def _read_run(folder: Path, name: str, study: Study | None = None, entry: StudyR
             seed=config.settings["seed"],
             steps=config.settings["steps"],
         )
-        history = read_history(folder, config, summary) if entry.role == "target" else History()
+        history = read_history(folder, config, summary, entry.metric) if entry.role == "target" else History()
     return RunRecord(folder.resolve(), name, entry, study, config, summary, history)

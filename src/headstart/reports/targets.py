@@ -12,12 +12,13 @@ from textwrap import shorten
 from typing import Any
 
 from headstart.envs.task import Task
+from headstart.errors import UsageError
 from headstart.reports.curves import LoggedCurve
 from headstart.reports.runs import Collection, RunRecord
 from headstart.settings.schema import MACHINE_SETTINGS, Settings
 from headstart.studies.manifest import BASELINE
 from headstart.training.costs import charged_seconds, completed, inherited_costs
-from headstart.training.folder import SourceRecord
+from headstart.training.folder import SourceRecord, metric_name
 
 LONGEST_DIFFERENCE = 48  # characters, in a label
 
@@ -94,7 +95,7 @@ class Target:
 
     @cached_property
     def measured_random_scores(self) -> list[float]:
-        return [score for arm in self.arms for seed in arm.seeds for score in seed.run.summary.random_scores]
+        return [score for arm in self.arms for seed in arm.seeds for score in seed.run.history.random_scores]
 
     @cached_property
     def random_score(self) -> float:
@@ -133,7 +134,7 @@ def differences(recipe: Mapping[str, Any], other: Mapping[str, Any]) -> list[str
 
 def _belongs(run: RunRecord, group: list[RunRecord]) -> bool:
     ours, theirs = ((each.study, each.entry.task, each.entry.chain_position) for each in (run, group[0]))
-    may_join = ours == theirs if run.study else any(other.config for other in group)
+    may_join = ours == theirs if run.study else any(other.config for other in group) and not group[0].entry.metric
     return may_join and not _task_difference(run, group)
 
 
@@ -161,7 +162,21 @@ def _target(name: str, runs: list[RunRecord], folders: list[Path], notes: list[s
         by_arm[key].append(Seed(run, curve, _upfront_cost(run, sources)))
     arms = _baseline_first([Arm(seeds[0].run.entry.label, recipes[key], seeds) for key, seeds in by_arm.items()])
     task = configs[0].tasks[0] if configs else None
+    if metric := runs[0].entry.metric:
+        _check_metric(metric, name, runs, evaluated)
+        notes = [*notes, f"Every score here is the mean of {metric}, from the last info of each episode."]
     return Target(name, task, _labelled_apart(arms), evaluated, runs[0].entry.threshold, notes)
+
+
+def _check_metric(metric: str, target: str, runs: list[RunRecord], evaluated: bool) -> None:
+    if not evaluated:
+        raise UsageError(f"The metric {metric} is measured in evaluations, so eval_episodes cannot be 0.")
+    keys = sorted({key for run in runs for key in run.history.info_keys})
+    if any(run.status == "finished" for run in runs) and metric_name("", metric)[1:] not in keys:
+        raise UsageError(
+            f"No episode of {target} ended with a number under {metric!r} in its info. Those seen: "
+            f"{', '.join(keys) or 'none'}. Change metric in the study and run it again; nothing is retrained."
+        )
 
 
 def _recipe(run: RunRecord, sources: list[SourceRecord]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from headstart.storage import Frozen
 ENCODERS = {
     "nature": "conv:32:8:4,conv:64:4:2,conv:64:3:1,dense:512",
     "light": "conv:16:4:4,conv:32:4:2,dense:128",
+    "tiles": "conv:32:1:1,conv:32:3:1,dense:128",
     "small": "conv:16:3:1:1,conv:32:3:2:1,dense:128",
     "mlp": "dense:128,dense:128",
 }
@@ -19,7 +20,8 @@ _LAYER = re.compile(rf"conv{_COUNT}{_COUNT}{_COUNT}(?::(\d))?|dense{_COUNT}")
 
 class LayerSpec(Frozen):
     name: str
-    kind: Literal["conv", "dense"]
+    kind: Literal["conv", "dense", "module"]
+    module: str | None = None  # `module:Class`, if it is the user's own
     width: int
     kernel: int = 1
     stride: int = 1
@@ -28,6 +30,8 @@ class LayerSpec(Frozen):
 
 def describe_encoder(layers: tuple[LayerSpec, ...]) -> str:
     """The inverse of `parse_encoder`."""
+    if layers[0].module:
+        return layers[0].module
     written = ",".join(
         f"conv:{layer.width}:{layer.kernel}:{layer.stride}:{layer.padding}".removesuffix(":0")
         if layer.kind == "conv"
@@ -35,6 +39,12 @@ def describe_encoder(layers: tuple[LayerSpec, ...]) -> str:
         for layer in layers
     )
     return next((name for name, text in ENCODERS.items() if text == written), written)
+
+
+def is_user_encoder(encoder: str) -> bool:
+    return (
+        ":" in encoder and not re.match(r"\s*(conv|dense)\s*:", encoder) and bool(re.match(r"[\w.-]+:[^\W\d]", encoder))
+    )
 
 
 def parse_encoder(encoder: str) -> tuple[LayerSpec, ...]:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Validat
 from pydantic.fields import FieldInfo
 
 from headstart.errors import UsageError, unknown
-from headstart.settings.layers import parse_encoder
+from headstart.settings.layers import is_user_encoder, parse_encoder
 from headstart.settings.values import as_count
 from headstart.storage import Frozen
 
@@ -27,7 +27,8 @@ def _as_text(value: Any) -> Any:
 
 
 def _valid_encoder(encoder: str) -> str:
-    parse_encoder(encoder)
+    if not is_user_encoder(encoder):
+        parse_encoder(encoder)
     return encoder
 
 

@@ -52,6 +52,7 @@ class Design:
             target.name: study.threshold if target.entry.threshold is None else target.entry.threshold
             for target in targets
         }
+        self.metrics = {target.name: target.entry.metric or study.metric for target in targets}
         if study.chain:
             self.entries = [entry for label in study.compared for entry in self._along_chain(label, targets)]
         else:
@@ -121,7 +122,7 @@ class Design:
         with about(f"{label} on {target.name}"):
             settings = self._settings(label, target)
             # A variant may have an image_layout of its own.
-            task = self._open_task(target.entry.env, self.study.env_args | target.entry.env_args, settings)
+            task = self._open_task(target.entry, self.study.env_args | target.entry.env_args, settings)
             return self.builder.target(task, target.name, self._method_names[label], settings, sources)
 
     def _student(self, label: str, target: _Target, teachers: Sequence[Parent]) -> RunSpec:
@@ -140,20 +141,21 @@ class Design:
             return self._supplied[path]
         assert entry.env
         with about(f"The source {entry.env!r} is no agent's folder, and as a task"):
-            task = self._open_task(entry.env, entry.env_args, entry.settings)
+            task = self._open_task(entry, entry.env_args, entry.settings)
         return self.builder.expert(task, entry.settings, entry.steps or self.study.source_steps, baseline)
 
     def _open_target(self, entry: TargetEntry) -> _Target:
         env_args = self.study.env_args | entry.env_args
-        task = self._open_task(entry.env, env_args, entry.settings)
+        task = self._open_task(entry, env_args, entry.settings)
         return _Target(entry, task, entry.name or task.model_copy(update={"env_args": env_args}).name)
 
-    def _open_task(self, env: str, env_args: Values, settings: Values) -> Task:
+    def _open_task(self, entry: SourceEntry | TargetEntry, env_args: Values, settings: Values) -> Task:
+        env, wrappers = str(entry.env), self.study.wrappers if entry.wrappers is None else entry.wrappers
         layout = validate({"image_layout": (self.study.settings | dict(settings)).get("image_layout", "auto")})
         if "file" in env_args and find_spec(env).entry_point == maze_family.ENTRY_POINT:
             env_args = {**env_args, "file": self._located(str(env_args["file"]))}
-        if (key := repr((env, env_args, layout.image_layout))) not in self._tasks:
-            self._tasks[key] = open_task(env, env_args, layout.image_layout)
+        if (key := repr((env, env_args, layout.image_layout, wrappers))) not in self._tasks:
+            self._tasks[key] = open_task(env, env_args, layout.image_layout, wrappers)
         return self._tasks[key]
 
     def _located(self, path: str) -> Path:

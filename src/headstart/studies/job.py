@@ -4,14 +4,14 @@ import gc
 import logging
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import gymnasium as gym
 import torch
 from gymnasium.envs.registration import EnvSpec
 
-from headstart.envs import modules
+from headstart.envs import modules, references
 from headstart.envs.task import Task, open_task
 from headstart.errors import EnvError, HeadstartError, RunError, Stopped
 from headstart.methods import registry
@@ -40,6 +40,7 @@ class Job:
     named_modules: tuple[str, ...] = ()  # those that the user has named, and so stored tasks may import
     # What a script or a notebook has registered, which another process has no way to import.
     env_specs: tuple[EnvSpec, ...] = ()
+    known: Mapping[str, Any] = field(default_factory=dict)  # wrappers and encoders
     methods: tuple[registry.Method, ...] = ()  # all of the study's, since each may be given the others' settings
 
     def is_finished(self) -> bool:
@@ -113,14 +114,16 @@ def _launch(job: Job, defaults: Mapping[str, Any], tell: Callable[[Event], None]
 
 def _opened_again(planned: Task, image_layout: str) -> Task:
     """The env may have been edited since, or be another version on this node."""
-    task = open_task(planned.env, planned.env_args, image_layout)
-    if difference := task.difference_from(planned):
+    task = open_task(planned.env, planned.env_args, image_layout, planned.wrappers)
+    masked = task.masked and planned.masked
+    if difference := task.model_copy(update={"masked": masked}).difference_from(planned):
         raise RunError(f"{task.name} is not the task that it was when this study started: {difference}.")
-    return task
+    return task.read_like(planned).model_copy(update={"masked": masked})
 
 
 def _register(job: Job) -> None:
     modules.allow(*job.named_modules)
+    references.KNOWN.update(job.known)
     gym.registry.update({spec.id: spec for spec in job.env_specs})
     registry.load_built_in()  # first, in case one of the job's replaces one of them
     registry.METHODS.update({method.name: method for method in job.methods})

@@ -27,6 +27,7 @@ class StudyRun(storage.Frozen):
     score_at_chain_end: float | None = None
     chain_end: str | None = None  # the folder of the run whose agent gets that score
     threshold: float | None = None  # the score to hold on its task, if the study sets one
+    metric: str | None = None  # the key of the env's last `info` that stands for the score, if the study sets one
     error: str | None = None  # why it failed, or which failure kept it from starting
 
 

@@ -12,16 +12,16 @@ from typing import Literal
 from gymnasium.envs.registration import EnvSpec
 
 from headstart import storage
-from headstart.envs import modules
+from headstart.envs import modules, references
 from headstart.envs.arguments import untyped
-from headstart.envs.task import find_spec
+from headstart.envs.task import Task, find_spec
 from headstart.errors import UsageError
 from headstart.seeding import derive_seed
 from headstart.studies.design import Design, Entry
 from headstart.studies.extensions import has_reached, version_within
 from headstart.studies.job import Job
 from headstart.studies.manifest import HASH_LENGTH, Budget, Manifest, StudyRun, is_study, read_manifest
-from headstart.studies.precedent import first_steps, settings_like
+from headstart.studies.precedent import first_steps, settings_like, task_like
 from headstart.studies.specs import RunSpec, Supplied, Values
 from headstart.studies.study_file import StudyFile, check_run_count
 from headstart.training.folder import is_run, read_config
@@ -41,7 +41,7 @@ class Plan:
         earlier = read_manifest(out).runs if is_study(out) else ()
         self._begun = {code: run for code, name in self._folders.items() if is_run(run := out / RUNS_FOLDER / name)}
         self._all_seeds = sorted({0, *design.study.seeds, *(run.seed for run in earlier)})
-        self._inherited: dict[str, Values] = {}
+        self._inherited: dict[str, tuple[Values, Task | None]] = {}
         self._chain_end_scores = {(run.folder, run.chain_end): run.score_at_chain_end for run in earlier}
         compared = [self._compare(entry, seed) for seed in design.study.seeds for entry in design.entries]
         self.manifest = Manifest(
@@ -72,6 +72,7 @@ class Plan:
                 "label": entry.label,
                 "task": entry.spec.task_name,
                 "threshold": self._design.thresholds[entry.spec.task_name],
+                "metric": self._design.metrics[entry.spec.task_name],
                 "chain_position": entry.chain_position,
                 "chain_end": chain_end,
                 "score_at_chain_end": self._chain_end_scores.get((folder, chain_end)),
@@ -93,13 +94,15 @@ class Plan:
         needs = tuple(each for each in (*sources, practice) if isinstance(each, str))
         # An expert has streams of its own, or on the same task it would be the baseline's twin.
         stream = json.dumps([spec.request.env, untyped(spec.request.env_args)], sort_keys=True)
+        inherited, task = self._inherited_from_earlier_runs(spec)
         request = replace(
             spec.request,
+            task=task,
             out=self.out / folder,
             sources=[self.out / source for source in sources],
             settings={
                 **spec.request.settings,
-                **self._inherited_settings(spec),
+                **inherited,
                 "seed": derive_seed(seed, "expert", stream) if spec.role == "expert" else seed,
             },
             practice_from=self.out / practice if practice else None,
@@ -118,6 +121,7 @@ class Plan:
             env_steps=extend_to or estimate.env_steps,
             effort=estimate.effort,
             named_modules=modules.named(),
+            known=dict(references.KNOWN),
             env_specs=self._env_specs,
             methods=tuple(self._design.methods.values()),
         )
@@ -137,13 +141,16 @@ class Plan:
         check_run_count(len(self.jobs))
         return folder
 
-    def _inherited_settings(self, spec: RunSpec) -> Values:
-        """From another seed of the same run or, for a method that is new to the study, from its baseline."""
+    def _inherited_from_earlier_runs(self, spec: RunSpec) -> tuple[Values, Task | None]:
+        """Settings, and how the task is read: as by another seed or, for a new method, as by the baseline."""
         if spec.key not in self._inherited:
             is_compared = spec.role in ("target", "practice")
             models = [spec, self._design.baselines[spec.task_name]] if is_compared else [spec]
             runs = ((model, self._begun.get(_code(model, seed))) for model in models for seed in self._all_seeds)
-            self._inherited[spec.key] = next((settings_like(spec, model, run) for model, run in runs if run), {})
+            self._inherited[spec.key] = next(
+                ((settings_like(spec, model, run), task_like(spec, run)) for model, run in runs if run),
+                ({}, spec.request.task),
+            )
         return self._inherited[spec.key]
 
     def _kind_of_sources(self) -> Literal["none", "per-seed", "shared", "supplied"]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from headstart.envs.task import Task
 from headstart.methods.registry import find_method
 from headstart.settings.schema import MACHINE_SETTINGS
 from headstart.studies.specs import RunSpec, fixed_defaults
@@ -31,3 +32,10 @@ def settings_like(spec: RunSpec, model: RunSpec, run: Path) -> dict[str, Any]:
         if stored[name] != theirs[name] == ours[name]
     }
     return {name: value for name, value in (ours | changed).items() if changed and name not in _NOT_INHERITED}
+
+
+def task_like(spec: RunSpec, run: Path) -> Task | None:
+    task, earlier = spec.request.task, read_config(run).tasks[0]
+    if not task or task.difference_from(earlier):
+        return task
+    return task.read_like(earlier).model_copy(update={"masked": earlier.masked})

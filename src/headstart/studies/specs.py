@@ -126,7 +126,16 @@ class SpecBuilder:
             given |= shortened(full, task, asked)
         elif asked:
             given["steps"] = asked
-        request = Request(Path(), task.env, task.env_args, method, self._study.preset, settings=given, task=task)
+        request = Request(
+            Path(),
+            task.env,
+            task.env_args,
+            method,
+            self._study.preset,
+            settings=given,
+            wrappers=task.wrappers,
+            task=task,
+        )
         key = _key(self._identity(task, method, stated, sources), asked)
         return self._spec(role, name, request, stated, key, sources)
 
@@ -169,7 +178,7 @@ class SpecBuilder:
 
     def _identity(self, task: Task | None, method: str, stated: Values, sources: Sequence[Parent]) -> Values:
         return {
-            "task": task and (task.env, untyped(task.env_args), bool(self._base(task))),
+            "task": task and (task.env, untyped(task.env_args), bool(self._base(task)), *task.wrappers),
             "method": method,
             "preset": self._study.preset,
             "settings": {name: value for name, value in stated.items() if name not in MACHINE_SETTINGS},

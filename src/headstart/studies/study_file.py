@@ -61,6 +61,7 @@ def _seeds(value: Any) -> Any:
 
 
 Score = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Wrappers = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Values = Annotated[dict[str, Any], BeforeValidator(_settings)]
 
 
@@ -70,6 +71,7 @@ class SourceEntry(_Table):
     env: str | None = None
     agent: str | None = None
     env_args: dict[str, Any] = Field(default_factory=dict)
+    wrappers: Wrappers | None = None  # by default, the study's
     steps: PositiveCount | None = None
     settings: Values = Field(default_factory=dict)
 
@@ -91,6 +93,8 @@ class TargetEntry(_Table):
     env: str
     name: str | None = None
     threshold: Score | None = None
+    metric: str | None = None
+    wrappers: Wrappers | None = None
     env_args: dict[str, Any] = Field(default_factory=dict)
     sources: Sources | None = None
     settings: Values = Field(default_factory=dict)
@@ -127,6 +131,8 @@ class StudyFile(_Table):
     steps: PositiveCount | None = None
     source_steps: PositiveCount | None = None
     threshold: Score | None = None
+    metric: str | None = None
+    wrappers: Wrappers = ()
     preset: str = "fast"
     share_sources: StrictBool = False
     share_practice: StrictBool = False

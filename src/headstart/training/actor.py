@@ -51,7 +51,9 @@ class Actor(Stateful):
         """Its replay holds stacks that are `stack` deep, and as many as the setting named."""
         self._settings, self._preset, self._warn = run.settings, run.config.preset, run.ledger.warn
         count = run.settings.num_envs
-        spec = ReplaySpec(max(getattr(run.settings, size_setting), count), count, stack, task.formats, policy.extras)
+        spec = ReplaySpec(
+            max(getattr(run.settings, size_setting), count), count, stack, task.stored_formats, policy.extras
+        )
         device = run.compute.replay_device(spec.bytes)
         run.resources.reserve(spec.bytes, device, f"{size_setting}={spec.size:,}")
         self.replay = Replay(spec, device, novelty_bonus)

@@ -34,6 +34,6 @@ def _random_episode_length(task: Task, most: int) -> int | None:
     rng = np.random.default_rng(0)
     with closing(EnvBatch(task, 1, 0, max_steps=most)) as envs:
         envs.start()
-        while not (finished := envs.step([0], [int(rng.integers(len(task.actions)))]).finished):
+        while not (finished := envs.step([0], envs.random_actions(1, rng)).finished):
             pass
     return None if finished[0].cut_short else finished[0].length

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
@@ -60,6 +60,15 @@ def play(
 
 def mean_score(episodes: list[Episode]) -> float:
     return fmean(episode.score for episode in episodes)
+
+
+def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
+    return mean_of_each([episode.info for episode in episodes])
+
+
+def mean_of_each(infos: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """A key that an episode lacks counts as 0, since many envs give a flag only when it is true."""
+    return {key: fmean(info.get(key, 0) for info in infos) for key in sorted({key for info in infos for key in info})}
 
 
 def standard_error(episodes: list[Episode]) -> float | None:

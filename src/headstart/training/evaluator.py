@@ -89,6 +89,8 @@ class Evaluator(Stateful):
         )
 
         self.evaluated_at, self.episodes = step, self._affordable(logged)
+        if random:
+            session.logs.metrics(step, "random/info", evaluation.mean_info(random[0]))
         self.random_scores = self.random_scores or list(map(evaluation.mean_score, random))
         self.score, self.score_error, self.score_episodes = _score(results), _error(results), sum(map(len, results))
         self.best_score = self.score if best_score is None else max(best_score, self.score)

@@ -1,5 +1,6 @@
 """The run folder's JSON files. No torch, so reports can read them at once."""
 
+import re
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +15,7 @@ CONFIG_FILE = "config.json"
 SUMMARY_FILE = "summary.json"
 EPISODES_FILE = "episodes.csv"
 EVALUATIONS_FILE = "evaluations.csv"
+METRICS_FILE = "metrics.csv"
 BEST_FILE = "best.safetensors"
 STUDENT_FILE = "student.safetensors"
 PRACTISED_FILE = "practised.safetensors"
@@ -76,6 +78,10 @@ class Summary(storage.Frozen):
     transfer: dict[str, Any] | None = None
     logs: dict[str, tuple[int, int]] = Field(default_factory=dict)  # each log's size and CRC-32, at the checkpoint
     notes: list[str] = Field(default_factory=list)
+
+
+def metric_name(group: str, name: str) -> str:
+    return f"{group}/" + re.sub(r"[^\w/ .%-]", "_", name)
 
 
 def kept_source(folder: Path, index: int) -> Path:

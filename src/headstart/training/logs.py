@@ -15,7 +15,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from headstart import storage
 from headstart.envs.batch import Episode
 from headstart.errors import UsageError
-from headstart.training.folder import EPISODES_FILE, EVALUATIONS_FILE
+from headstart.training.folder import EPISODES_FILE, EVALUATIONS_FILE, METRICS_FILE, metric_name
 
 EVENTS_FILE = "events.out.tfevents.headstart"
 _EVENTS_NAME = re.compile(rf"{re.escape(EVENTS_FILE)}(\.\d{{6}})?")
@@ -23,6 +23,7 @@ _NEXT_STEP = "next_event_step"
 HEADERS = {
     EPISODES_FILE: "step,score,length,cut_short,task,seconds\n",
     EVALUATIONS_FILE: "step,score,games,cut_short,episodes,task,seconds\n",
+    METRICS_FILE: "step,name,value\n",
 }
 
 
@@ -53,9 +54,8 @@ class Logs:
         """`marks` is what `commit` returned at the checkpoint that the run resumes from."""
         marks = marks or {}
         self._files = {name: LogFile(folder / name, *marks.get(name, ())) for name in HEADERS}
-        if not marks:
-            for name, header in HEADERS.items():
-                self._files[name].write(header.encode())
+        for name in HEADERS.keys() - marks.keys():
+            self._files[name].write(HEADERS[name].encode())
         name, events = _open_events(folder, marks)
         self._files[name] = events
         self._next_step: int | None = marks.get(_NEXT_STEP) if marks else 0
@@ -75,6 +75,14 @@ class Logs:
         cut_short = sum(episode.cut_short for episode in played)
         self._row(EVALUATIONS_FILE, step, score, len(played), cut_short, episodes, task, round(seconds, 3))
         self.scalars(step, {f"evaluation/score{f'_{task}' if task else ''}": score})
+
+    def metrics(self, step: int, group: str, values: Mapping[str, float]) -> None:
+        """To the CSV and to TensorBoard. A name may be the user's, so it is kept to one plain line."""
+        named = {metric_name(group, name): value for name, value in values.items()}
+        for name, value in named.items():
+            self._files[METRICS_FILE].write(f"{step},{name},{value:.7g}\n".encode())
+        if named:
+            self.scalars(step, named)
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
         summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
@@ -103,7 +111,7 @@ class Logs:
 
 def check_logs(folder: Path, marks: Mapping[str, Any]) -> None:
     """A run can do without its TensorBoard events, but not without its scores."""
-    for name in HEADERS:
+    for name in HEADERS.keys() & marks.keys():
         if not _still_begins_with(folder / name, *marks[name]):
             raise UsageError(f"{folder / name} is missing, cut short or changed since the checkpoint. Restore it.")
 

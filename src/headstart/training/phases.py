@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from headstart.learning.learner import Learner
+from headstart.training.events import Event
 from headstart.training.logs import Logs
 from headstart.training.loop import Loop
 from headstart.training.progress import Progress
@@ -21,6 +22,7 @@ class Session(NamedTuple):
     run: Run
     logs: Logs
     tick: Callable[..., None]  # long work that changes nothing until it ends calls it often, so that the run can stop
+    events: list[Event]  # for the callback, which gets them when the phase's step is done
 
 
 class Phase(Protocol):

@@ -125,5 +125,6 @@ def as_agent(run: Run, network: Network, steps: int, method: str | None = None) 
         max_episode_steps=run.settings.max_episode_steps,
         settings={name: value for name, value in run.config.settings.items() if name not in MACHINE_SETTINGS},
         transfer=transfer,
+        masked=any(task.masked for task in network.tasks),
     )
     return Agent(network, origin)

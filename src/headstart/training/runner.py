@@ -15,6 +15,7 @@ from headstart.learning.learner import Learner
 from headstart.learning.state import restored, state_of
 from headstart.networks.agent import AGENT_FILE, Transfer
 from headstart.training.checkpoint import STATE_FILE, Checkpoints
+from headstart.training.events import Callback
 from headstart.training.folder import (
     CHECKPOINT_FOLDER,
     Status,
@@ -41,7 +42,12 @@ logger = logging.getLogger("headstart")
 
 class Runner:
     def __init__(
-        self, run: Run, phases: list[Phase], sources: Sequence[Source], on_progress: OnProgress | None = None
+        self,
+        run: Run,
+        phases: list[Phase],
+        sources: Sequence[Source],
+        on_progress: OnProgress | None = None,
+        callback: Callback | None = None,
     ) -> None:
         self.run = run
         self.training: Training = run.components[TRAINING]
@@ -49,7 +55,7 @@ class Runner:
         self._phases = deque(_labelled(phases))  # those that have ended are dropped, and their memory with them
         self._sources = sources  # as they were given
         self._transfer = Transfer.of(self.training.network, run.settings.freeze)
-        self._on_progress = on_progress
+        self._on_progress, self._callback = on_progress, callback
         self._checkpoints = Checkpoints(run.folder / CHECKPOINT_FOLDER)
         self._stop = StopRequest()
         self._log_marks: dict[str, Any] = {}
@@ -63,8 +69,7 @@ class Runner:
                 with self._stop.listening():
                     self._record_start()
                     with closing(Logs(run.folder, self._log_marks)) as logs:
-                        self._work(Session(run, logs, partial(self._tick, logs)))
-                        return self._save(logs, "finished")
+                        return self._save(logs, self._work(Session(run, logs, partial(self._tick, logs), [])))
             except (RunError, OSError) as error:
                 raise self._failure(error) from error.__cause__
 
@@ -79,10 +84,12 @@ class Runner:
             if not (kept := kept_source(run.folder, index)).exists():
                 kept.parent.mkdir(exist_ok=True)
                 source.save(kept)
+        for part in run.task.left_out:
+            logger.warning(f"The text in {part} did not change in a trial of the env, so it is left out.")
         for line in self._transfer.lines() if self._transfer else []:
             logger.info(line[0].upper() + line[1:])
 
-    def _work(self, session: Session) -> None:
+    def _work(self, session: Session) -> Status:
         self._saved_at = time.monotonic()
         while not (self.training.finished or self.run.ledger.ended):
             _, phase = self._phases[0]
@@ -90,7 +97,19 @@ class Runner:
             if not phase.advance(session):
                 self._check_finite()
                 self._phases.popleft()
+            if session.events and not self._goes_on(session) and not self.training.finished:
+                return "stopped"
             session.tick()
+        return "finished"
+
+    def _goes_on(self, session: Session) -> bool:
+        """Hand the events to the callback. If it fails, the run is saved first."""
+        events, session.events[:] = list(session.events), []
+        try:
+            return all([self._callback(event) not in (False,) for event in events]) if self._callback else True  # noqa: C419 (it sees them all)
+        except Exception:
+            self._save(session.logs, "stopped")
+            raise
 
     def _tick(self, logs: Logs, *_: object) -> None:
         now = time.monotonic()

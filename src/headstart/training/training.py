@@ -8,8 +8,9 @@ from typing import Protocol
 from headstart.learning.state import Stateful
 from headstart.networks.network import Network
 from headstart.training.actor import Actor
-from headstart.training.evaluation import mean_score
+from headstart.training.evaluation import mean_info, mean_of_each, mean_score
 from headstart.training.evaluator import Evaluator
+from headstart.training.events import Event
 from headstart.training.loop import Loop
 from headstart.training.phases import Session
 from headstart.training.progress import Progress
@@ -17,7 +18,7 @@ from headstart.training.run import Run
 
 TRAINING = "training"  # its name as a component, a phase and an account of time
 RECENT_EPISODES = 20
-STEPS_BETWEEN_SCALARS = 1_000
+MOST_STEPS_BETWEEN_METRICS = 1_000
 
 
 class Periodic(Protocol):
@@ -30,13 +31,14 @@ class Periodic(Protocol):
 
 
 class Training(Stateful):
-    saved_attributes = ("network", "loop", "evaluator", "episodes", "recent_scores")
+    saved_attributes = ("network", "loop", "evaluator", "episodes", "recent_scores", "recent_infos")
 
     def __init__(self, run: Run, network: Network, loop: Loop, periodic: Sequence[Periodic] = ()) -> None:
         self.network = network
         self.loop = loop
         self.episodes = 0
         self.recent_scores: list[float] = []
+        self.recent_infos: list[dict[str, float]] = []
         self.evaluator = Evaluator(run, network)
         self.settings, self._ledger, self._periodic = run.settings, run.ledger, periodic
 
@@ -76,11 +78,15 @@ class Training(Stateful):
         for task, episodes in enumerate(self.loop.advance(limit)):
             for episode in episodes:
                 # An episode's step is that of its own env, whether or not its round was played in one piece.
-                session.logs.episode(round_began + episode.env_index + 1, episode, task, self.seconds)
+                session.logs.episode(step := round_began + episode.env_index + 1, episode, task, self.seconds)
+                session.events.append(Event("episode", step, episode.score, episode.length, episode.info, task))
                 self.episodes += 1
                 self.recent_scores = [*self.recent_scores, episode.score][-RECENT_EPISODES:]
-        if self.steps // STEPS_BETWEEN_SCALARS > before // STEPS_BETWEEN_SCALARS:
-            session.logs.scalars(self.steps, {f"training/{name}": value for name, value in self._scalars().items()})
+                self.recent_infos = [*self.recent_infos, dict(episode.info)][-RECENT_EPISODES:]
+        period = min(MOST_STEPS_BETWEEN_METRICS, max(self.settings.schedule_steps // 20, 1))
+        if self.steps // period > before // period:
+            session.logs.metrics(self.steps, "training", self._metrics())
+            session.logs.scalars(self.steps, {"training/steps_per_second": self.steps / max(self.seconds, 1e-9)})
         return None
 
     def _next_steps(self) -> list[int | None]:
@@ -90,14 +96,19 @@ class Training(Stateful):
         with self._ledger.timing("evaluation"):
             for task, played in enumerate(self.evaluator.evaluate(session, self.steps, self.budget_spent)):
                 session.logs.evaluation(self.steps, mean_score(played), played, self.episodes, task, self.seconds)
+                session.logs.metrics(
+                    self.steps, f"evaluation{f'_{task}' if task else ''}/info", info := mean_info(played)
+                )
+                length = fmean(episode.length for episode in played)
+                session.events.append(Event("evaluation", self.steps, mean_score(played), length, info, task))
 
-    def _scalars(self) -> dict[str, float]:
+    def _metrics(self) -> dict[str, float]:
         assert self.loop.learner
         return {
-            "loss": float(self.loop.learner.optimizer.loss),
+            **self.loop.learner.metrics(),
             **self.loop.actors[0].policy.scalars(self.steps),
-            "steps_per_second": self.steps / max(self.seconds, 1e-9),
             **({"score": fmean(self.recent_scores)} if self.recent_scores else {}),
+            **{f"info/{key}": mean for key, mean in mean_of_each(self.recent_infos).items()},
         }
 
 

@@ -71,6 +71,8 @@ def _lossless_frames(task: Task, space: Space[Any]) -> FrameFormat:
     """Headstart shrinks large pictures and rounds others to bytes. The model must see them as they were."""
     if not task.frames.is_picture:
         return task.frames
+    if task.frames.space["type"] != "Box":
+        raise UsageError(f"The env's pictures are inside {space}. Give an env whose observation is the picture itself.")
     frames = frame_format(space, task.frames.layout, shrink=False)
     low, high = frames.bounds or (0, 1)
     fits_bytes = not np.issubdtype(space.dtype, np.floating) and PIXEL_RANGE % (high - low) == 0
@@ -89,8 +91,6 @@ def _numbered_frames(frames: FrameFormat, space: Space[Any], stack: int) -> list
     shape = frames.space["shape"] if frames.space["type"] == "Box" else frames.shape
     if not frames.is_picture:
         return list(places.reshape(stack, *shape))
-    if frames.space["type"] != "Box":
-        raise UsageError(f"The env's pictures are inside {space}. Give an env whose observation is the picture itself.")
     pictures = places.reshape(*frames.shape[:2], stack, -1).transpose(2, 0, 1, 3)
     if frames.layout == "chw":
         pictures = pictures.transpose(0, 3, 1, 2)

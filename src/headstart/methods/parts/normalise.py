@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from headstart.envs.observations import FRAME
+from headstart.envs.observations import Observation
 from headstart.envs.task import Task
 from headstart.learning.scales import InputRange
 from headstart.networks.network import Network
@@ -31,15 +31,17 @@ def fit_normalisers(run: Run, *networks: Network, label: str = "fit_normalisers"
                         *earlier, ours = network.normalisers_of(column)[: index + 1]
                         inherited = network.inheritance.normalisers.get(place, [])
                         ours.copy_from(_choose(run, ours, inherited, earlier, fitted))
+                        for name in ours.others if inherited else ():  # only the scene may be fitted again
+                            ours.of(name).copy_from(inherited[0].of(name))
 
     return Do("statistics", fill, label)
 
 
 def input_range(network: Network, weights_learn: bool = True) -> list[InputRange]:
     """For frames that nothing bounds. The tasks of a student share one normaliser there, so all widen together."""
-    if network.top.spec.scaling != "centre" or any(task.frames.bounds for task in network.tasks):
-        return []
-    return [InputRange(network.top, weights_learn)]
+    arrays = network.tasks[0].formats if network.top.spec.scaling == "centre" else ()
+    unbounded = [name for name in arrays if not any(task.formats[name].bounds for task in network.tasks)]
+    return [InputRange(network.top, name, weights_learn) for name in unbounded]
 
 
 def _choose(
@@ -73,18 +75,21 @@ def _fitted(run: Run, task: Task) -> Normaliser:
                 if isinstance(theirs, Normaliser) and theirs.is_of_same_task(normaliser):
                     return theirs
     run.ledger.count_samples("statistics", run.settings.statistics_samples)
-    return normaliser.fit(_random_frames(run, task))
+    seen = _random_frames(run, task)
+    for name in task.formats:
+        normaliser.of(name).fit(torch.from_numpy(np.concatenate([frames[name] for frames in seen])))
+    return normaliser
 
 
-def _random_frames(run: Run, task: Task) -> torch.Tensor:
+def _random_frames(run: Run, task: Task) -> list[Observation]:
     count, seed = run.settings.statistics_samples, run.seed("survey")
     rng, frames = np.random.default_rng(seed), []
     with closing(make_envs(run, task, "statistics", min(MOST_ENVS, run.settings.num_envs))) as envs:
         envs.start(seed)
         for played in range(0, count, envs.count):
             indices = range(min(envs.count, count - played))
-            step = envs.step(indices, rng.integers(len(task.actions), size=len(indices)).tolist())
-            frames.append(step.frames[FRAME])
+            step = envs.step(indices, envs.random_actions(len(indices), rng))
+            frames.append(step.frames)
             for episode in step.finished:
                 envs.restart(episode.env_index)
-    return torch.from_numpy(np.concatenate(frames))
+    return frames

@@ -21,7 +21,13 @@ def describe_columns(network: Network) -> tuple[ColumnSummary, ...]:
 
 def _describe_column(spec: ColumnSpec) -> str:
     parts = [f"input {spec.stack} x {'x'.join(map(str, spec.frame_shape))}", f"scaling {spec.scaling}", spec.activation]
-    return ", ".join(parts + ["layer norm"] * spec.layer_norm + [f"{spec.laterals} laterals"] * bool(spec.laterals))
+    parts += [f"{name} {'x'.join(map(str, each.frame_shape))}" for name, each in spec.branches.items()]
+    return ", ".join(
+        parts
+        + ["one-hot"] * bool(spec.categories)
+        + ["layer norm"] * spec.layer_norm
+        + [f"{spec.laterals} laterals"] * bool(spec.laterals)
+    )
 
 
 def _layers(column: Column) -> tuple[Layer, ...]:
@@ -42,6 +48,8 @@ def _layers(column: Column) -> tuple[Layer, ...]:
 
 
 def _describe_layer(layer: LayerSpec) -> str:
+    if layer.module:
+        return layer.module
     if layer.kind == "dense":
         return f"{layer.width} units"
     return f"{layer.width} filters of {layer.kernel}x{layer.kernel}, stride {layer.stride}"

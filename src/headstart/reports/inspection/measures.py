@@ -1,5 +1,6 @@
 """How alike two layers are, and how much each column matters."""
 
+import copy
 from collections.abc import Sequence
 
 import torch
@@ -37,8 +38,7 @@ def fisher_sensitivities(outputs: Tensor, layers: Sequence[Tensor]) -> list[floa
 @torch.enable_grad()
 def column_shares(network: Network, stacks: Tensors, task: int = 0) -> dict[str, list[float | None]]:
     """For each hidden layer, each column's part of the sensitivity. None where a column has no such layer."""
-    # Frozen weights alone would give no gradients.
-    columns = network.activations({name: each.float().requires_grad_() for name, each in stacks.items()}, task)
+    columns = copy.deepcopy(network).requires_grad_().activations(stacks, task)  # frozen columns give no gradients
     layers = {(name, index): layer for index, column in enumerate(columns) for name, layer in column.after.items()}
     outputs = network.of_task(columns[-1].before[HEAD], task)
     sensitivity = dict(zip(layers, fisher_sensitivities(outputs, list(layers.values())), strict=True))

@@ -17,10 +17,10 @@ GAP = 2
 
 
 def frame_picture(frame: np.ndarray, frames: FrameFormat) -> str:
-    if frames.shape[2] == 3 and frames.bounds:
+    if frames.shape[2] == 3 and frames.bounds and not frames.categories:
         return _inline(frame.clip(0, 255).astype(np.uint8))
     grey = frame.mean(2)
-    return _inline(_coloured(grey / 255 if frames.bounds else _spread(grey), "gray"))
+    return _inline(_coloured(grey / 255 if frames.bounds and not frames.categories else _spread(grey), "gray"))
 
 
 def change_picture(change: np.ndarray, scale: float) -> str:

@@ -32,7 +32,7 @@ class Samples(NamedTuple):
 
 def open_maze(agent: Agent) -> MazeEnv | None:
     """The agent's maze, unless it has none or a wrapper changes the pictures."""
-    if agent.task.kind == "atari":
+    if agent.task.kind == "atari" or agent.task.other_frames:
         return None
     with blaming(agent.task.env), closing(agent.make_env()) as env:
         maze, (observation, _) = env.unwrapped, env.reset(seed=0)
@@ -47,7 +47,7 @@ def cells_to_stand_on(maze: MazeEnv) -> list[Cell]:
 
 def stack_at(maze: MazeEnv, cell: Cell, agent: Agent, depth: int) -> Observation:
     """As if the agent had stood there all along."""
-    return {name: each.frames([maze.picture(cell)] * depth) for name, each in agent.task.formats.items()}
+    return agent.task.read([maze.picture(cell)] * depth)
 
 
 def maze_samples(maze: MazeEnv, agent: Agent, depth: int) -> Samples:
