@@ -6,6 +6,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from headstart.envs.maze_family import register_mazes
+from headstart.envs.spaces import text_features
 from headstart.errors import EnvError, HeadstartError, RunError, Stopped, UsageError
 from headstart.text import make_printable
 
@@ -48,6 +49,7 @@ __all__ = [
     "load",
     "report",
     "study",
+    "text_features",
     "train",
 ]
 

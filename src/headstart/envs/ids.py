@@ -3,12 +3,15 @@
 import difflib
 import re
 from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import entry_points
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from headstart.envs import modules
+from headstart.envs.blame import blaming
 from headstart.envs.interface import OLD_GYM_CLASS
 from headstart.errors import UsageError
 
@@ -16,11 +19,14 @@ from headstart.errors import UsageError
 _MODULE_OF_FIRST_WORD = {
     **dict.fromkeys(("minigrid", "babyai"), "minigrid"),
     **dict.fromkeys(("highway", "merge", "roundabout", "intersection", "racetrack"), "highway_env"),
+    "minatar": "minatar",
 }
 
 
 def find_spec(env_id: str) -> EnvSpec:
     name = modules.import_module_of(env_id)
+    if name not in gym.registry:
+        _call_plugins(env_id.removesuffix(name).rstrip(":").partition(".")[0])
     if name in gym.registry:
         return gym.registry[name]
     if versions := [spec for spec in gym.registry.values() if spec.id == f"{name}-v{spec.version}"]:
@@ -38,6 +44,15 @@ def make(spec: EnvSpec, arguments: Mapping[str, Any], **extra: Any) -> gym.Env[A
         if "Gym is incompatible with Gymnasium" in str(error):
             raise UsageError(f"{spec.id} {OLD_GYM_CLASS}") from None
         raise
+
+
+@cache
+def _call_plugins(package: str) -> None:
+    """Gymnasium no longer calls these itself, and some packages, such as MinAtar, register ids in no other way."""
+    for plugin in entry_points(group="gymnasium.envs"):
+        if plugin.module.partition(".")[0] == package and plugin.attr:
+            with blaming(package):
+                plugin.load()()
 
 
 def _advice(prefix: str, name: str) -> str:

@@ -12,7 +12,7 @@ from headstart.errors import UsageError
 from headstart.training import folder
 from headstart.training.folder import Cost, Costs, RunConfig, SourceRecord, Summary
 
-UNCHARGED_PHASES = ("evaluation", "checkpoints")
+UNCHARGED_PHASES = ("evaluation", "checkpoints", "callback")
 
 
 def completed(record: SourceRecord, user: Path, elsewhere: Sequence[Path] = ()) -> SourceRecord:
