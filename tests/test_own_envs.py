@@ -304,3 +304,40 @@ def test_a_package_that_registers_its_ids_as_a_plugin(tmp_path, monkeypatch):
     (metadata / "entry_points.txt").write_text("[gymnasium.envs]\nPlugged = plugged:register")
     monkeypatch.syspath_prepend(tmp_path)
     assert len(open_task("plugged:Plugged-v0").actions) == 24
+
+
+class Told(gym.Env):
+    def __init__(self, keys, missions):
+        parts = {
+            "grid": spaces.Box(0, 5, (4, 4), np.uint8),
+            "told": spaces.Text(9),
+            "where": spaces.Box(0, 1, (2,)),
+        }
+        self.observation_space = spaces.Dict({key: parts[key] for key in (*keys, "told")})
+        self.action_space, self.missions = spaces.Discrete(3), missions
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return dict(self.observation_space.sample(), told=str(self.np_random.choice(self.missions))), {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), True, False, {}
+
+
+@pytest.mark.parametrize("keys", [("grid", "where"), ("grid",), ("where",)], ids=str)
+@pytest.mark.parametrize("source_reads_text", [False, True])
+def test_transfer_between_a_task_whose_text_varies_and_one_whose_does_not(tmp_path, keys, source_reads_text):
+    envs = [partial(Told, keys, missions) for missions in (["go"], ["left", "right"])]
+    first, second = envs[::-1] if source_reads_text else envs
+    settings = SHORT | {"frame_stack": 2, "steps": 60}
+    source = headstart.train(first, tmp_path / "source", **settings)
+    copy = headstart.train(second, tmp_path / "copy", method="finetune", sources=source, learning_rate=0, **settings)
+    observation = second().reset(seed=0)[0]
+    expected = headstart.load(source).q_values(observation)
+    for agent in (headstart.load(copy), headstart.load(source, second)):
+        np.testing.assert_allclose(agent.q_values(observation), expected, atol=1e-5)
+    for method in ("finetune", "progressive", "nested"):
+        agent = headstart.load(headstart.train(second, tmp_path / method, method=method, sources=source, **settings))
+        left, right = (agent.q_values(observation | {"told": told}) for told in ("left", "right"))
+        assert (left != right).any()

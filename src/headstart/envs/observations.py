@@ -89,7 +89,7 @@ class FrameFormat(Frozen):
         return None
 
     def places_in(self, other: "FrameFormat") -> np.ndarray:
-        """For each entry of our vector, its place in that of `other`, which has the same parts in any order."""
+        """For each entry of our vector, its place in that of `other`, which has these parts too, in any order."""
         ends = np.cumsum([flat_size(part) for part in other.parts.values()])
         places = dict(zip(other.parts, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
         return np.concatenate([places[path] for path in self.parts])

@@ -76,5 +76,6 @@ class InputRange:
             normaliser.widen(frames)
         if self._weights_learn and not first.frames.is_picture:
             # A feature that has just begun to move starts with weights of 0, so that the policy stays as it is.
-            self._column.input_weights(self._array).mul_(was_new | ~first.new_features)
+            weights = self._column.input_layer(self._array).weight.detach()
+            weights.view(-1, len(was_new)).mul_(was_new | ~first.new_features)
         self._limits = first.limits()

@@ -93,11 +93,10 @@ class Column(nn.Module):
                 parameter.mul_(self.value_scale / value_scale)
         self.value_scale.fill_(value_scale)
 
-    def input_weights(self, array: str = FRAME) -> Tensor:
-        """The layer that reads a vector, as [unit, frame, feature], sharing its memory."""
+    def input_layer(self, array: str = FRAME) -> Affine:
+        """The layer that reads a vector."""
         owner = "layers" if array == FRAME else f"branches.{JOINING_LAYER}.{array}"
-        weight = self.get_parameter(f"{owner}.{JOINING_LAYER}.weight")
-        return weight.detach().view(len(weight), self.spec.stack, -1)
+        return cast(Affine, self.get_submodule(f"{owner}.{JOINING_LAYER}"))
 
     def forget_tasks(self) -> None:
         """For a column that was trained on nothing."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -78,6 +78,20 @@ class ColumnSpec(EncoderSpec):
     @property
     def input_shapes(self) -> dict[str, Shape]:
         return {FRAME: self.input_shape} | {name: each.input_shape for name, each in self.branches.items()}
+
+    def reading(self, array: str, vectors: FrameFormat) -> Self:
+        """With these vectors as one of its arrays."""
+        if array == FRAME:
+            tasks = tuple(task.model_copy(update={"frames": vectors}) for task in self.tasks)
+            return self.model_copy(update={"tasks": tasks, "frame_shape": vectors.shape})
+        joined = tuple(layer for layer in self.layers if layer.kind == "dense")[:1]
+        branch = EncoderSpec(
+            frame_shape=vectors.shape, stack=self.stack, scaling=self.scaling, layers=joined, layer_norm=self.layer_norm
+        )
+        tasks = tuple(
+            task.model_copy(update={"other_frames": task.other_frames | {array: vectors}}) for task in self.tasks
+        )
+        return self.model_copy(update={"tasks": tasks, "branches": self.branches | {array: branch}})
 
 
 def column_spec(task: Task, settings: Settings) -> ColumnSpec:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
-from headstart.envs.observations import FrameFormat
+from headstart.envs.observations import FRAME, FrameFormat
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.networks.actions import matching_actions
@@ -86,7 +87,7 @@ def check_can_copy(name: str, source: Column, target: Column, layers: Iterable[s
 
 def for_task(network: Network, task: Task) -> Network:
     """The same function of an observation, set to play another task."""
-    network = in_key_order_of(task.frames, network)
+    network = reading_vectors_of(task, network)
     *frozen, top = frozen_columns([network])
     moved = fresh_network(top.column.spec.model_copy(update={"tasks": (task,)}), 0, frozen)
     moved.inheritance.normalisers[len(frozen)] = top.normalisers
@@ -98,29 +99,34 @@ def for_task(network: Network, task: Task) -> Network:
     return moved
 
 
-def in_key_order_of(frames: FrameFormat, network: Network) -> Network:
-    """The same function, for an env whose Dict space declares the same keys in another order."""
-    theirs = network.tasks[0].frames
-    if (
-        any(column.spec.user_module for column in network.all_columns)
-        and [*theirs.parts] != [*frames.parts]
-        and theirs.parts == frames.parts
-    ):
-        raise UsageError(
-            "An encoder of your own reads a Dict's parts by place, so its keys must come in the same order."
-        )
-    if theirs.is_picture or theirs.parts != frames.parts or list(theirs.parts) == list(frames.parts):
+@torch.no_grad()
+def reading_vectors_of(task: Task, network: Network) -> Network:
+    """The same function, for a task whose Dict has the same keys in another order, or text that was left out."""
+    array = "vector" if task.frames.is_picture else FRAME
+    ours, theirs = task.formats.get(array), network.tasks[0].formats.get(array)
+    known = theirs.parts if theirs else {}
+    if not ours or list(ours.parts) == list(known) or network.tasks[0].frames.is_picture != task.frames.is_picture:
         return network
-    network, places = copy.deepcopy(network), torch.from_numpy(frames.places_in(theirs))
-    for column in network.all_columns:
-        column.input_weights().copy_(column.input_weights()[..., places])
-        tasks = tuple(task.model_copy(update={"frames": frames}) for task in column.spec.tasks)
-        column.spec = column.spec.model_copy(update={"tasks": tasks})
-    for normaliser in (each for each in network.modules() if isinstance(each, Normaliser)):
-        normaliser.frames = frames
-        for buffer in normaliser.buffers():
-            buffer.copy_(buffer[places])
-    return network
+    if {path: part for path, part in ours.parts.items() if path in known or part["type"] != "Text"} != known:
+        return network
+    if any(column.spec.user_module for column in network.all_columns):
+        raise UsageError(
+            "An encoder of your own reads a Dict's parts by place, so they must be the same, in one order."
+        )
+    wider = Network.from_specs([column.spec.reading(array, ours) for column in network.all_columns])
+    old, places = network.state_dict(), torch.from_numpy(theirs.places_in(ours) if theirs else np.zeros(0, int))
+    # Whatever has an entry for each feature. Those of the new text are zeros, as for a feature that never moved.
+    normalisers = [each for each in wider.modules() if isinstance(each, Normaliser) and each.frames == ours]
+    by_feature = [buffer for each in normalisers for buffer in each.buffers()]
+    by_feature += [column.input_layer(array).weight for column in wider.all_columns]
+    for name, tensor in wider.state_dict(keep_vars=True).items():
+        tensor.zero_()
+        if name in old and any(tensor is each for each in by_feature):
+            rows = tensor.view(-1, *ours.shape)
+            rows[:, places] = old[name].reshape(len(rows), -1).to(rows)
+        elif name in old:
+            tensor.copy_(old[name])
+    return wider
 
 
 def check_can_see(name: str, network: Network, task: Task) -> None:

@@ -13,7 +13,7 @@ from headstart.learning.replay import Transition
 from headstart.networks.actions import match_actions
 from headstart.networks.agent import Agent
 from headstart.networks.network import Network
-from headstart.networks.transfer import check_can_see, for_task, in_key_order_of
+from headstart.networks.transfer import check_can_see, for_task, reading_vectors_of
 from headstart.storage import PathLike
 from headstart.training.costs import completed
 from headstart.training.folder import SourceRecord
@@ -59,7 +59,7 @@ class AgentSource(Agent, Source):
         return Teacher(for_task(self.network, task), compute, 0, temperature, features=False), matched
 
     def fitted_to(self, task: Task) -> Self:
-        return type(self)(in_key_order_of(task.frames, self.network), self.origin, self.name)
+        return type(self)(reading_vectors_of(task, self.network), self.origin, self.name)
 
 
 AgentLike = PathLike | Agent
