@@ -16,14 +16,14 @@ def notebook_progress(given: OnProgress | None) -> Iterator[OnProgress | None]:
     if given or not (ipython and hasattr(ipython.get_ipython(), "kernel")):
         yield given
         return
-    handle = ipython.display.display({"text/plain": "Starting"}, raw=True, display_id=True)
+    handle = ipython.display.DisplayHandle()
     starts: dict[tuple[str, str], tuple[float, int]] = {}
 
     def show(progress: Progress) -> None:
+        send = handle.update if starts else handle.display
         since, first = starts.setdefault((progress.phase, progress.unit), (time.monotonic(), progress.done))
         text = f"{progress.phase}: {progress.describe((progress.done - first) / max(time.monotonic() - since, 1e-9))}"
         bar = f'<progress value="{progress.done}" max="{progress.total}"></progress> {html.escape(text)}'
-        handle.update({"text/plain": text, "text/html": bar}, raw=True)
+        send({"text/plain": text, "text/html": bar}, raw=True)
 
     yield show
-    handle.update({"text/plain": "Done."}, raw=True)

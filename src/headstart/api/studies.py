@@ -1,7 +1,7 @@
 """`study`, and the studies that come with Headstart."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,11 +40,14 @@ class StudyResult:
 
 
 def study(
-    name_or_file: PathLike,
+    name_or_file: PathLike | Mapping[str, Any],
     out: PathLike,
     *,
     seeds: int | str | Sequence[int] | None = None,
     steps: int | float | str | None = None,
+    metric: str | None = None,
+    threshold: float | None = None,
+    wrappers: Sequence[Any] | None = None,
     jobs: int | None = None,
     ray: str | None = None,
     dry_run: bool = False,
@@ -52,8 +55,9 @@ def study(
     report: bool = True,
     progress: OnProgress | None = None,
 ) -> StudyResult:
-    """Run a bundled study or a study file into the folder `out`, and report on it.
+    """Run a bundled study, a study file or a dict of the same keys into the folder `out`, and report on it.
 
+    `seeds`, `metric`, `threshold` and `wrappers` replace the keys at the top of the study.
     Called again on the same folder, it does only what is missing. A run that fails stops only those that need it, and
     is listed in the result's `errors`.
     """
@@ -67,13 +71,14 @@ def study(
 
     if jobs is not None and jobs < 1:
         raise UsageError("--jobs must be at least 1.")
-    path, out = find_study(name_or_file), Path(out).expanduser()
+    source = name_or_file if isinstance(name_or_file, Mapping) else find_study(name_or_file)
+    beside, out = source.parent if isinstance(source, Path) else Path(), Path(out).expanduser()
     asked = None if steps is None else validate({"steps": steps, "warmup_steps": 0}).steps
-    content = read_study(path, seeds)
+    content = read_study(source, seeds, metric=metric, threshold=threshold, wrappers=wrappers)
     device = device or str(content.settings.get("device", "auto"))
     content = content.model_copy(update={"settings": {k: v for k, v in content.settings.items() if k != "device"}})
     storage.check_free_or_ours(out, STUDY_FILE, "study")
-    plan = make_plan(content, path.parent, out.absolute(), asked)
+    plan = make_plan(content, beside, out.absolute(), asked)
     check_same_tasks(plan)
     if dry_run:
         runs = outline(plan)

@@ -15,7 +15,8 @@ from headstart.methods.launch import launch
 from headstart.settings.layers import is_user_encoder
 from headstart.storage import PathLike
 from headstart.training.events import Callback
-from headstart.training.progress import OnProgress
+from headstart.training.folder import read_config
+from headstart.training.progress import OnProgress, Progress
 from headstart.training.sources import SourceLike
 
 
@@ -66,8 +67,13 @@ def distill(
 
 
 def _launch(request: Request, progress: OnProgress | None, callback: Callback | None) -> RunResult:
+    if callback is not None and not callable(callback):
+        raise UsageError(f"The callback must be a function of one event, not {type(callback).__name__}.")
     with notebook_progress(progress) as shown:
-        return RunResult(**dict(launch(request, shown, callback)))
+        result = RunResult(**dict(launch(request, shown, callback)))
+        if shown and not progress:
+            shown(Progress(result.status, result.steps, read_config(result.out).settings["steps"], score=result.score))
+    return result
 
 
 def _listed(sources: Sequence[SourceLike] | SourceLike) -> Sequence[SourceLike]:

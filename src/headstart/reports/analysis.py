@@ -57,6 +57,7 @@ def _target_result(target: Target, task: TaskCurves, findings: dict[str, Finding
         yardstick=task.yardstick([]) if task.baseline else None,
         notes=list(caveats.target_notes(target)),
         methods=[_method_result(target, arm, task, findings.get(arm.label)) for arm in target.arms],
+        metric=target.metric,
     )
 
 
@@ -185,7 +186,7 @@ def _chain(runs: Sequence[RunRecord], targets: Sequence[rows.TargetResult]) -> I
 
 
 def _test_score(arm: Arm) -> float | None:
-    tests = [seed.run.summary.test_score for seed in arm.measured]
+    tests = [None if seed.run.entry.metric else seed.run.summary.test_score for seed in arm.measured]
     return _mean([curve.final_score(curve.steps[-1]) for curve in arm.curves] if None in tests else tests)
 
 

@@ -1,4 +1,4 @@
-"""Reading and checking a run's two CSV logs, into curves that are small enough to keep for hundreds of runs."""
+"""Reading and checking a run's CSV logs, into curves that are small enough to keep for hundreds of runs."""
 
 import hashlib
 import io
@@ -12,6 +12,7 @@ import numpy as np
 import safetensors
 
 from headstart import storage
+from headstart.errors import UsageError
 from headstart.statistics.curves import Curve
 from headstart.training.folder import (
     CHECKPOINT_FOLDER,
@@ -58,6 +59,7 @@ def read_history(folder: Path, config: RunConfig, summary: Summary, metric: str 
     finished, settings = summary.status == "finished", config.settings
     columns = ("step", "score", "games", "cut_short", "episodes", "seconds")
     rows = _read(folder / EVALUATIONS_FILE, columns, checksums, finished)
+    evaluated_at = rows[0]
     if finished and rows[0].tolist() == [0] and settings.get("stop_score") is not None:
         rows = np.c_[rows, [settings["eval_every"], *rows[1:, 0]]]  # it met stop_score at step 0; repeat that row
     at, scores, counts, cut, episodes, seconds = rows
@@ -80,8 +82,10 @@ def read_history(folder: Path, config: RunConfig, summary: Summary, metric: str 
     stop_score, random_scores, info_keys = settings.get("stop_score"), summary.random_scores, set[str]()
     if metric:
         metrics = _read_metrics(folder / METRICS_FILE, checksums, finished)
-        scores = np.array([metrics.get((step, metric_name("evaluation/info", metric)), 0.0) for step in rows[0]])
-        stop_score, random_scores = None, [metrics.get((0, metric_name("random/info", metric)), 0.0)]
+        if stop_score is not None:  # a run that met it ends on its last evaluation, whatever the metric was there
+            stop_score = -np.inf if len(scores) and scores[-1] >= stop_score else None
+        scores = np.resize(_metric_at(evaluated_at, metric, metrics, folder), len(at))
+        random_scores = [metrics.get((0, metric_name("random/info", metric)), 0.0)][: len(random_scores)]
         info_keys = {name.partition("/info/")[2] for _, name in metrics if "/info/" in name}
     return History(
         random_scores=random_scores,
@@ -92,6 +96,16 @@ def read_history(folder: Path, config: RunConfig, summary: Summary, metric: str 
         first_episodes_score=float(first.mean()) if len(first) else 0.0,
         fingerprint=fingerprint,
     )
+
+
+def _metric_at(steps: np.ndarray, metric: str, metrics: Mapping[tuple[int, str], float], folder: Path) -> list[float]:
+    """Every evaluation logs its length, which tells a flag that was never set from a log that was never kept."""
+    if len(steps) and (steps[0], "evaluation/length") not in metrics:
+        raise UsageError(
+            f"{folder} began under a release that did not log the env's info, so its {metric} is not known. "
+            "Run the study in a new --out."
+        )
+    return [metrics.get((step, metric_name("evaluation/info", metric)), 0.0) for step in steps]
 
 
 def _checkpoint_checksums(folder: Path) -> dict[str, Sequence[int]]:

@@ -51,6 +51,7 @@ class TargetFigures:
 
     def _scores(self, cost: str) -> Picture:
         target, (label, along) = self._target, COSTS[cost]
+        measure = f"Evaluation {target.metric or 'score'}" if target.evaluated else "Training score"
 
         def line(seed: Seed) -> tuple[np.ndarray, np.ndarray]:
             # In a maze, policies that never find the goal score thousands apart, which would dwarf the learning.
@@ -58,7 +59,7 @@ class TargetFigures:
             return along(seed), skill(target, scores) + target.random_score if target.is_maze else scores
 
         def draw(axes: Axes) -> None:
-            self._bands(axes, line, label, "Evaluation score" if target.evaluated else "Training score")
+            self._bands(axes, line, label, measure)
             drawing.guide(axes, target.random_score, "random")
             if self._threshold is not None:
                 drawing.guide(axes, self._threshold, "threshold")
@@ -67,7 +68,7 @@ class TargetFigures:
         caption = "The median over seeds, and its interval: up to 8 seeds, their whole range."
         if target.is_maze:
             caption += " A policy that never finds the goal is drawn at random play's score."
-        title = f"Score against {label[0].lower()}{label[1:]}"
+        title = f"{target.metric or 'Score'} against {label[0].lower()}{label[1:]}"
         return self._picture(cost, title, caption if cost == "steps" else "", draw)
 
     def _reached(self) -> Picture | None:
@@ -105,6 +106,7 @@ class TargetFigures:
 
         caption = "As Kancharla and Lee plot it, exploration included."
         caption += "" if is_maze else " A dotted line marks each method's final level."
+        caption += f" These are sums of rewards, not {self._target.metric}." if self._target.metric else ""
         return self._picture("training-episodes", "Training score by episode", caption, draw)
 
     def _episodes(self) -> Picture:

@@ -82,6 +82,7 @@ class TargetResult:
     yardstick: Yardstick | None  # the baseline's own; a comparison with shorter runs has another
     notes: list[str]
     methods: list[MethodResult]
+    metric: str | None = None  # the key of the env's last `info` that stands for the score
 
 
 @dataclass(frozen=True)

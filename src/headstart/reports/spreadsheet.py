@@ -40,6 +40,7 @@ def _row(target: TargetResult, method: MethodResult) -> dict[str, Any]:
         **{column: value for name, estimate in estimates.items() for column, value in _columns(name, estimate).items()},
         **_attributes(effects, "speedup_bound", "area_ratio", "probability_of_improvement"),
         **_attributes(method.yardstick, "threshold", "horizon_steps"),
+        "metric": target.metric,
         "random_score": target.random_score,
         **_attributes(method, "test_score", "test_score_ratio", "games_cut_short"),
         "price_samples": method.price.samples,

@@ -28,7 +28,7 @@ class Table:
 
 def scores_table(target: TargetResult) -> Table:
     return _table(
-        "Scores",
+        f"Scores: {target.metric}" if target.metric else "Scores",
         "Medians over seeds, each with an interval between two seeds and its exact confidence. Area is the mean "
         "height of the curve above random play. Costs until a seed holds the threshold are the middle seed's.",
         target.methods,
@@ -36,7 +36,7 @@ def scores_table(target: TargetResult) -> Table:
             "Method": lambda method: method.label,
             "Seeds": lambda m: str(m.runs) if len(m.seeds) == m.runs else f"{len(m.seeds)} of {m.runs}",
             "At step 0": lambda method: _estimate(method.start_score),
-            "Final score": lambda method: _estimate(method.final_score),
+            f"Final {target.metric or 'score'}": lambda method: _estimate(method.final_score),
             "Area": lambda method: _estimate(method.area),
             "Hold threshold": lambda method: held(method.seeds) if _has_threshold(method) else NOTHING,
             "Steps to it": lambda method: _median_cost(method, "steps"),

@@ -84,6 +84,7 @@ class Target:
     evaluated: bool  # False where training episodes stand in for evaluations
     threshold: float | None  # if its study sets one
     notes: list[str]
+    metric: str | None = None  # the key of the env's last `info` that stands for the score
 
     @property
     def baseline(self) -> Arm | None:
@@ -91,7 +92,8 @@ class Target:
 
     @property
     def is_maze(self) -> bool:
-        return self.task is not None and self.task.kind == "maze"
+        """Whether its scores are a maze's rewards."""
+        return self.task is not None and self.task.kind == "maze" and not self.metric
 
     @cached_property
     def measured_random_scores(self) -> list[float]:
@@ -164,8 +166,8 @@ def _target(name: str, runs: list[RunRecord], folders: list[Path], notes: list[s
     task = configs[0].tasks[0] if configs else None
     if metric := runs[0].entry.metric:
         _check_metric(metric, name, runs, evaluated)
-        notes = [*notes, f"Every score here is the mean of {metric}, from the last info of each episode."]
-    return Target(name, task, _labelled_apart(arms), evaluated, runs[0].entry.threshold, notes)
+        notes = [*notes, f"The score here is the mean of {metric}, from the last info of each evaluation episode."]
+    return Target(name, task, _labelled_apart(arms), evaluated, runs[0].entry.threshold, notes, metric)
 
 
 def _check_metric(metric: str, target: str, runs: list[RunRecord], evaluated: bool) -> None:

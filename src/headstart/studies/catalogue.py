@@ -1,5 +1,6 @@
 """The studies that come with Headstart."""
 
+import os
 from pathlib import Path
 
 from headstart.errors import UsageError, unknown
@@ -11,6 +12,8 @@ def bundled_files() -> dict[str, Path]:
 
 
 def find_study(name_or_file: PathLike) -> Path:
+    if not isinstance(name_or_file, str | os.PathLike):
+        raise UsageError('Give a study as a name, a file, or a dict such as {"target": "CartPole-v1"}.')
     name, path, bundled = str(name_or_file), Path(name_or_file).expanduser(), bundled_files()
     if name in bundled:
         return bundled[name]

@@ -13,6 +13,7 @@ from headstart.networks.agent import AGENT_FILE
 from headstart.networks.spec import MOST_COLUMNS
 from headstart.settings.schema import validate
 from headstart.studies.manifest import BASELINE, Budget, Role
+from headstart.studies.metrics import check_metric
 from headstart.studies.specs import Parent, RunSpec, SpecBuilder, Supplied, Values, about, fixed_defaults
 from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry
 from headstart.training.sources import open_source
@@ -58,12 +59,21 @@ class Design:
         else:
             self.entries = [entry for target in targets for entry in self._on_target(target)]
         self.baselines = {entry.spec.task_name: entry.spec for entry in self.entries if entry.label == BASELINE}
+        self._check_metrics()
 
     @property
     def env_ids(self) -> set[str]:
         """Of every env that some run may make."""
         supplied = [column.spec.tasks for each in self._supplied.values() for column in each.agent.network.all_columns]
         return {task.env for tasks in (self._tasks.values(), *supplied) for task in tasks if not task.from_factory}
+
+    def _check_metrics(self) -> None:
+        """The methods on a target share its env, so only the first plays it."""
+        for spec in (entry.spec for entry in self.entries if self.metrics[entry.spec.task_name]):
+            settings = spec.estimate.settings
+            if spec.request.task and (spec is self.baselines[spec.task_name] or not settings.eval_episodes):
+                with about(spec.task_name):
+                    check_metric(str(self.metrics[spec.task_name]), spec.request.task, settings)
 
     def _check_columns(self) -> None:
         """A network would refuse too, but only after every run before it had been built."""

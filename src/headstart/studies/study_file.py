@@ -1,12 +1,14 @@
 """A study file: what it may say, and reading it."""
 
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, ValidationError, field_validator, model_validator
 
 from headstart import storage
+from headstart.envs.references import as_reference
 from headstart.errors import UsageError, unknown
 from headstart.settings.schema import SETTING_NAMES, Count, PositiveCount
 from headstart.settings.values import as_count, parse_float, parse_value
@@ -38,7 +40,7 @@ def _settings(table: Any) -> Any:
             key = "seeds" if name == "seed" else name
             raise ValueError(f"{key} belongs to the whole study. Put it at the top of the file, above any [table]")
     # TOML has no null, so "none" is read as it is on the command line.
-    return {name: parse_value(value) if isinstance(value, str) else value for name, value in table.items()}
+    return {name: parse_value(value) if isinstance(value, str) else _named(value) for name, value in table.items()}
 
 
 def _listed(value: Any) -> Any:
@@ -46,9 +48,16 @@ def _listed(value: Any) -> Any:
 
 
 def _as_table(value: Any) -> Any:
+    if callable(value):
+        raise ValueError('a study takes an env by its id. Run gymnasium.register("Mine-v0", MyEnv), and give "Mine-v0"')
     if not isinstance(value, str | dict):
         raise ValueError(f'it should be text in quotes, or a table such as {{env = "CartPole-v1"}}, not {value!r}')
     return {"env": value.strip()} if isinstance(value, str) else value
+
+
+def _named(value: Any) -> Any:
+    """In Python, a wrapper or an encoder may be given as the class itself."""
+    return as_reference(value) if callable(value) else value
 
 
 def _seeds(value: Any) -> Any:
@@ -61,7 +70,7 @@ def _seeds(value: Any) -> Any:
 
 
 Score = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Wrappers = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Wrappers = Annotated[tuple[Annotated[str, BeforeValidator(_named)], ...], BeforeValidator(_listed)]
 Values = Annotated[dict[str, Any], BeforeValidator(_settings)]
 
 
@@ -177,11 +186,14 @@ def check_run_count(count: int) -> None:
         raise UsageError(f"This study has {count:,} runs or more, and the limit is {MOST_RUNS:,}. Split it in parts.")
 
 
-def read_study(path: Path, seeds: object = None) -> StudyFile:
-    """`seeds`, if given, replaces the file's."""
+def read_study(source: Path | Mapping[str, Any], seeds: object = None, **keys: object) -> StudyFile:
+    """From a file, or from a mapping of the same keys. `seeds` and `keys` replace its own, unless they are None."""
+    path = source if isinstance(source, Path) else "The study"
+    given = {key: value for key, value in {"seeds": seeds, **keys}.items() if value is not None}
     try:
-        table = {"name": path.stem} | tomllib.loads(storage.read_text(path), parse_float=parse_float)
-        return StudyFile.model_validate(table if seeds is None else table | {"seeds": seeds})
+        if isinstance(source, Path):
+            source = {"name": source.stem} | tomllib.loads(storage.read_text(source), parse_float=parse_float)
+        return StudyFile.model_validate({"name": "study", **source, **given})
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:

@@ -9,13 +9,15 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from headstart import storage
 from headstart.errors import RunError, Stopped, UsageError
 from headstart.learning.learner import Learner
 from headstart.learning.state import restored, state_of
 from headstart.networks.agent import AGENT_FILE, Transfer
 from headstart.training.checkpoint import STATE_FILE, Checkpoints
-from headstart.training.events import Callback
+from headstart.training.events import Callback, Event
 from headstart.training.folder import (
     CHECKPOINT_FOLDER,
     Status,
@@ -56,6 +58,8 @@ class Runner:
         self._sources = sources  # as they were given
         self._transfer = Transfer.of(self.training.network, run.settings.freeze)
         self._on_progress, self._callback = on_progress, callback
+        self._events: list[Event] = []  # that the callback has yet to see
+        self._callback_error: BaseException | None = None
         self._checkpoints = Checkpoints(run.folder / CHECKPOINT_FOLDER)
         self._stop = StopRequest()
         self._log_marks: dict[str, Any] = {}
@@ -69,9 +73,13 @@ class Runner:
                 with self._stop.listening():
                     self._record_start()
                     with closing(Logs(run.folder, self._log_marks)) as logs:
-                        return self._save(logs, self._work(Session(run, logs, partial(self._tick, logs), [])))
+                        session = Session(run, logs, partial(self._tick, logs), self._events)
+                        summary = self._save(logs, self._work(session))
             except (RunError, OSError) as error:
                 raise self._failure(error) from error.__cause__
+        if self._callback_error:  # raised only here, as it is no fault of the run
+            raise self._callback_error
+        return summary
 
     def _record_start(self) -> None:
         run = self.run
@@ -91,25 +99,34 @@ class Runner:
 
     def _work(self, session: Session) -> Status:
         self._saved_at = time.monotonic()
-        while not (self.training.finished or self.run.ledger.ended):
+        goes_on = self._callback_lets_it_go_on()
+        while goes_on and not self._has_ended:
             _, phase = self._phases[0]
             self.run.ledger.charge_time_to(phase.name)
             if not phase.advance(session):
                 self._check_finite()
                 self._phases.popleft()
-            if session.events and not self._goes_on(session) and not self.training.finished:
-                return "stopped"
-            session.tick()
-        return "finished"
+            if goes_on := self._callback_lets_it_go_on():
+                session.tick()
+        return "finished" if self._has_ended and not self._events else "stopped"
 
-    def _goes_on(self, session: Session) -> bool:
-        """Hand the events to the callback. If it fails, the run is saved first."""
-        events, session.events[:] = list(session.events), []
-        try:
-            return all([self._callback(event) not in (False,) for event in events]) if self._callback else True  # noqa: C419 (it sees them all)
-        except Exception:
-            self._save(session.logs, "stopped")
-            raise
+    @property
+    def _has_ended(self) -> bool:
+        return self.training.finished or self.run.ledger.ended
+
+    def _callback_lets_it_go_on(self) -> bool:
+        """Hand over the new events. Those after one that stops the run are saved with it, for the next call."""
+        while self._callback and self._events:
+            try:
+                with self.run.ledger.timing("callback"):
+                    answer = self._callback(self._events.pop(0))
+            except BaseException as error:
+                self._callback_error = error
+                return False
+            if answer is False or answer is np.False_:
+                return False
+        self._events.clear()
+        return True
 
     def _tick(self, logs: Logs, *_: object) -> None:
         now = time.monotonic()
@@ -145,6 +162,7 @@ class Runner:
             )
         while state["phase"] not in (None, self._phases[0][0]):
             self._phases.popleft()
+        self._events += map(Event.restored, state.get("events", ()))
         self.resumed_from = self.training.steps
         logger.info(f"Continuing {run.folder} from step {self.resumed_from:,}.")
         return state["logs"]
@@ -155,7 +173,7 @@ class Runner:
         with run.ledger.timing("checkpoints"):
             self._log_marks = logs.commit()
             state = {"phase": self._phases[0][0], "logs": self._log_marks, "components": state_of(run.components)}
-            self._checkpoints.save(state)
+            self._checkpoints.save(state | {"events": [event.stored() for event in self._events]})
             as_agent(run, self.training.network, self.training.steps).save(run.folder / AGENT_FILE)
         write_summary(run.folder, summary := self._summary(status))
         self._saved_at = time.monotonic()

@@ -38,7 +38,7 @@ class Training(Stateful):
         self.loop = loop
         self.episodes = 0
         self.recent_scores: list[float] = []
-        self.recent_infos: list[dict[str, float]] = []
+        self.recent_infos: list[list[tuple[str, float]]] = []  # pairs, as a checkpoint gives some keys a meaning
         self.evaluator = Evaluator(run, network)
         self.settings, self._ledger, self._periodic = run.settings, run.ledger, periodic
 
@@ -82,7 +82,7 @@ class Training(Stateful):
                 session.events.append(Event("episode", step, episode.score, episode.length, episode.info, task))
                 self.episodes += 1
                 self.recent_scores = [*self.recent_scores, episode.score][-RECENT_EPISODES:]
-                self.recent_infos = [*self.recent_infos, dict(episode.info)][-RECENT_EPISODES:]
+                self.recent_infos = [*self.recent_infos, list(episode.info.items())][-RECENT_EPISODES:]
         period = min(MOST_STEPS_BETWEEN_METRICS, max(self.settings.schedule_steps // 20, 1))
         if self.steps // period > before // period:
             session.logs.metrics(self.steps, "training", self._metrics())
@@ -96,10 +96,10 @@ class Training(Stateful):
         with self._ledger.timing("evaluation"):
             for task, played in enumerate(self.evaluator.evaluate(session, self.steps, self.budget_spent)):
                 session.logs.evaluation(self.steps, mean_score(played), played, self.episodes, task, self.seconds)
-                session.logs.metrics(
-                    self.steps, f"evaluation{f'_{task}' if task else ''}/info", info := mean_info(played)
-                )
-                length = fmean(episode.length for episode in played)
+                length, info = fmean(episode.length for episode in played), mean_info(played)
+                group = f"evaluation_{task}" if task else "evaluation"
+                session.logs.metrics(self.steps, group, {"length": length})
+                session.logs.metrics(self.steps, f"{group}/info", info)
                 session.events.append(Event("evaluation", self.steps, mean_score(played), length, info, task))
 
     def _metrics(self) -> dict[str, float]:
@@ -108,7 +108,7 @@ class Training(Stateful):
             **self.loop.learner.metrics(),
             **self.loop.actors[0].policy.scalars(self.steps),
             **({"score": fmean(self.recent_scores)} if self.recent_scores else {}),
-            **{f"info/{key}": mean for key, mean in mean_of_each(self.recent_infos).items()},
+            **{f"info/{key}": mean for key, mean in mean_of_each(list(map(dict, self.recent_infos))).items()},
         }
 
 
