@@ -19,7 +19,7 @@ class Event(NamedTuple):
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> "Event":
-        return cls(**stored | {"info": dict(stored["info"])})
+        return cls(**stored)._replace(info=dict(stored["info"]))
 
 
 Callback = Callable[[Event], object]  # False stops the run
