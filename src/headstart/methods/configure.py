@@ -15,7 +15,7 @@ from headstart.errors import UsageError
 from headstart.methods.parts.distil import distill, lessons
 from headstart.methods.registry import Method, find_method, load_built_in
 from headstart.settings.layers import is_user_encoder
-from headstart.settings.presets import maze_budget, resolve
+from headstart.settings.presets import FOR_CATEGORIES, maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
 from headstart.training.episode_cap import episode_cap
 from headstart.training.folder import RunConfig, kept_source
@@ -92,7 +92,7 @@ def task_settings(
     task: Task, preset: str, given: Mapping[str, Any], method: Method, sources: Sequence[Source] = ()
 ) -> Settings:
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
-    defaults = {**budget, **_encoder_for(task), **method.defaults_for(sources)}
+    defaults = {**budget, **_for_categories(task, preset), **method.defaults_for(sources)}
     return _with_episode_cap(resolve(task.kind, preset, given, defaults, method.settings), [task], {*given, *defaults})
 
 
@@ -100,13 +100,13 @@ def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any
     """For a student, `steps`, `learning_rate` and the like are one thing with their `distill_` twins."""
     usual = resolve(tasks[0].kind, preset, {})
     steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
-    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, **_encoder_for(tasks[0])}
+    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, **_for_categories(tasks[0], preset)}
     defaults |= {f"distill_{name}": value for name, value in given.items() if f"distill_{name}" in SETTING_NAMES}
     return _with_episode_cap(resolve(tasks[0].kind, preset, given, defaults), tasks, given)
 
 
-def _encoder_for(task: Task) -> dict[str, str]:
-    return {"encoder": "tiles"} if task.frames.categories else {}
+def _for_categories(task: Task, preset: str) -> dict[str, Any]:
+    return FOR_CATEGORIES.get(preset, {}) if task.frames.categories else {}
 
 
 def _with_episode_cap(settings: Settings, tasks: Sequence[Task], chosen: Container[str]) -> Settings:

@@ -86,6 +86,10 @@ _FAST: dict[Kind, Values] = {
     "atari": _FAST_ATARI,
 }
 
+# In a grid world many actions change nothing. Under a gamma of 0.99 they are within 1% of the best, which is less than
+# the noise of learning, and a greedy agent stands still.
+FOR_CATEGORIES: dict[str, Values] = {"fast": {"encoder": "tiles", "gamma": 0.95}, "paper": {"encoder": "tiles"}}
+
 _PLAIN_DQN: Values = {
     "n_step": 1,
     "double_q": False,
