@@ -65,6 +65,15 @@ def test_a_metric_takes_the_place_of_the_score_and_changing_it_retrains_nothing(
     assert agents == {path: path.stat().st_mtime_ns for path in tmp_path.glob("runs/*/agent.safetensors")}
 
 
+def test_forgetting_is_in_the_metric_too(tmp_path):
+    """The first task teaches the agent to succeed, and the second to take the money."""
+    chain = [{"env": "Bribe-v0", "wrappers": partial(Times, factor=-1)}, "Bribe-v0"]
+    study = STUDY | {"target": [], "chain": chain, "methods": ["finetune"], "steps": 800}
+    headstart.study(study, tmp_path, metric="paid", jobs=1, report=False)  # its scores must not be kept
+    links = headstart.study(study, tmp_path, metric="is_success").as_dict()["chain"]
+    assert [link["forgetting"]["value"] for link in links if link["label"] == "finetune"] == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -27,6 +27,7 @@ class Telling(Riddle):
             'a,"b"\nc': np.array([0.25], np.float32),
             7: 3,
             "$array": 2.0,
+            "huge": 1e308,
             "nan": float("nan"),
             "nested": {"r": 1.0},
             "text": "5",
@@ -71,7 +72,14 @@ def test_the_callback_sees_what_the_logs_hold_once_and_in_order(unbroken):
     assert [event.step for event in events] == sorted(event.step for event in events)
     episode = next(event for event in events if event.kind == "episode")
     assert episode.length == 20
-    assert episode.info | {"is_success": 1} == {"is_success": 1, "asked": 21, 'a,"b"\nc': 0.25, "7": 3, "$array": 2}
+    assert episode.info | {"is_success": 1} == {
+        "is_success": 1,
+        "asked": 21,
+        'a,"b"\nc': 0.25,
+        "7": 3,
+        "$array": 2,
+        "huge": 1e308,
+    }
 
 
 @pytest.mark.parametrize("stop", [False, np.False_, OSError("mine"), KeyboardInterrupt()], ids=repr)
@@ -109,13 +117,13 @@ def test_a_slow_callback_is_not_counted_as_training(tmp_path):
 def test_tensorboard_and_the_csv_hold_the_same_metrics(unbroken):
     result, _ = unbroken
     board, logged = EventAccumulator(str(result.out)).Reload(), metrics(result)
-    keys = ("is_success", "asked", "a__b__c", "7", "_array")
+    keys = ("is_success", "asked", "a__b__c", "7", "_array", "huge")
     assert {name for _, name, _ in logged} == {
         *(f"{group}/info/{key}" for group in ("training", "evaluation", "random") for key in keys),
         *(f"training/{name}" for name in ("loss", "q_value", "td_error", "gradient_norm", "epsilon", "score")),
         "evaluation/length",
     }
-    for step, name, value in logged:
+    for step, name, value in (row for row in logged if "huge" not in row[1]):  # TensorBoard holds float32
         assert [each.value for each in board.Scalars(name) if each.step == step] == [pytest.approx(value, rel=1e-6)]
 
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_ROWS_SHOWN = 12
+MOST_POINTS_MARKED = 30
 
 
 class Table(dict[str, list[float | None]]):
@@ -66,7 +67,8 @@ class RunResult(Launched):
         rows = max(-(-len(names) // columns), 1)
         figure = ShownFigure(figsize=(3.6 * columns, 2.5 * rows), layout="constrained")
         for place, name in enumerate(names, 1):
-            axes = figure.add_subplot(rows, columns, place, xlabel="step")
+            axes = figure.add_subplot(rows, columns, place, xlabel="step", sharex=next(iter(figure.axes), None))
             axes.set_title(name, parse_math=False)
-            axes.plot(*zip(*((x, y) for x, y in zip(steps, table[name], strict=True) if y is not None), strict=True))
+            points = [(x, y) for x, y in zip(steps, table[name], strict=True) if y is not None]
+            axes.plot(*zip(*points, strict=True), marker="." if len(points) <= MOST_POINTS_MARKED else "")
         return figure

@@ -117,12 +117,13 @@ def copy_study(name: str, out: PathLike | None = None) -> Path:
     return path
 
 
-def _mean_score(agent: Path, task: Task, episodes: int, seed: int) -> float:
+def _mean_score(agent: Path, task: Task, episodes: int, seed: int, metric: str | None) -> float:
     from headstart.api.agents import evaluate
 
-    return evaluate(
+    played = evaluate(
         agent, task.env, env_args=task.env_args, wrappers=task.wrappers, episodes=episodes, seed=seed, device="cpu"
-    ).mean
+    )
+    return played.info.get(metric, 0.0) if metric else played.mean
 
 
 def _report(out: Path, some_failed: bool) -> Any:

@@ -178,11 +178,21 @@ def _chain(runs: Sequence[RunRecord], targets: Sequence[rows.TargetResult]) -> I
         if run.entry.chain_position is not None and run.entry.role in ("target", "expert"):
             links[run.entry.label, run.entry.chain_position, run.entry.task].append(run)
     for (label, position, task), seeds in sorted(links.items()):
-        scores = [(run.summary.score, run.entry.score_at_chain_end) for run in seeds]
-        lost = _median(own - last for own, last in scores if own is not None and last is not None)
+        lost = _median(
+            own - last for own, last in map(_own_and_last_score, seeds) if own is not None and last is not None
+        )
         ratio = ratios.get((label, seeds[0].name))
         if lost or ratio is not None:
             yield rows.ChainLink(label, position, task, None if ratio is None else ratio - 1, lost)
+
+
+def _own_and_last_score(run: RunRecord) -> tuple[float | None, float | None]:
+    """On its task, after its own training and at the chain's end."""
+    entry, scores = run.entry, run.history.evaluations.scores
+    if not entry.metric:
+        return run.summary.score, entry.score_at_chain_end
+    own = float(scores[-1]) if len(scores) and run.status == "finished" else None
+    return own, own if entry.chain_end == entry.folder else entry.score_at_chain_end
 
 
 def _test_score(arm: Arm) -> float | None:

@@ -128,5 +128,6 @@ def _read_run(folder: Path, name: str, study: Study | None = None, entry: StudyR
             seed=config.settings["seed"],
             steps=config.settings["steps"],
         )
-        history = read_history(folder, config, summary, entry.metric) if entry.role == "target" else History()
+        is_measured = entry.role == "target" or entry.metric  # a chain's first run has its metric only in its logs
+        history = read_history(folder, config, summary, entry.metric) if is_measured else History()
     return RunRecord(folder.resolve(), name, entry, study, config, summary, history)

@@ -42,7 +42,7 @@ class Plan:
         self._begun = {code: run for code, name in self._folders.items() if is_run(run := out / RUNS_FOLDER / name)}
         self._all_seeds = sorted({0, *design.study.seeds, *(run.seed for run in earlier)})
         self._inherited: dict[str, tuple[Values, Task | None]] = {}
-        self._chain_end_scores = {(run.folder, run.chain_end): run.score_at_chain_end for run in earlier}
+        self._chain_end_scores = {(run.folder, run.chain_end, run.metric): run.score_at_chain_end for run in earlier}
         compared = [self._compare(entry, seed) for seed in design.study.seeds for entry in design.entries]
         self.manifest = Manifest(
             name=design.study.name,
@@ -66,16 +66,17 @@ class Plan:
     def _compare(self, entry: Entry, seed: int) -> StudyRun:
         folder = self._add(entry.spec, seed, entry.label)
         chain_end = self._add(entry.played_last_by, seed, entry.label) if entry.played_last_by else None
+        metric = self._design.metrics[entry.spec.task_name]
         return self._runs[folder].model_copy(
             update={
                 "role": entry.role,
                 "label": entry.label,
                 "task": entry.spec.task_name,
                 "threshold": self._design.thresholds[entry.spec.task_name],
-                "metric": self._design.metrics[entry.spec.task_name],
+                "metric": metric,
                 "chain_position": entry.chain_position,
                 "chain_end": chain_end,
-                "score_at_chain_end": self._chain_end_scores.get((folder, chain_end)),
+                "score_at_chain_end": self._chain_end_scores.get((folder, chain_end, metric)),
             }
         )
 

@@ -5,7 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean, mean, stdev
 
 import numpy as np
 
@@ -68,7 +68,8 @@ def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
 
 def mean_of_each(infos: Sequence[Mapping[str, float]]) -> dict[str, float]:
     """A key that an episode lacks counts as 0, since many envs give a flag only when it is true."""
-    return {key: fmean(info.get(key, 0) for info in infos) for key in sorted({key for info in infos for key in info})}
+    keys = sorted({key for info in infos for key in info})
+    return {key: mean(info.get(key, 0.0) for info in infos) for key in keys}  # fmean can overflow
 
 
 def standard_error(episodes: list[Episode]) -> float | None:
