@@ -1,11 +1,13 @@
 """What format version 1 stored must open, whole, in every later release. Never write these fixtures again."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
-from probes import rows, saved_state, weights
+from probes import Showing, rows, saved_state, weights
 
 import headstart
 
@@ -40,3 +42,9 @@ def test_a_study_is_reported_and_takes_another_seed(stored):
     assert not headstart.study(stored / "study.toml", stored / "study", seeds=2, jobs=1, device="cpu").errors
     assert (len(agents), len(list(stored.glob("study/runs/*")))) == (3, 6)
     assert all(path.read_bytes() == content for path, content in agents.items())
+
+
+def test_a_run_on_a_grid_keeps_its_margin_and_its_reading(stored):
+    env = partial(Showing, gym.spaces.Box(0, 5, (4, 4), np.uint8))
+    spec = headstart.load(headstart.train(env, stored / "grid", steps=60)).network.top.spec
+    assert (spec.margin, spec.categories) == ((1, 1), 0)

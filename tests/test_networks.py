@@ -148,3 +148,12 @@ def test_an_agent_keeps_its_own_frame_history(tmp_path):
     assert agent.q_values([7.0]).dtype == np.float32
     with pytest.raises(headstart.UsageError, match="no observation of Counter"):
         agent.act([1.0, 2.0])
+
+
+@pytest.mark.parametrize("side", [9, 10])
+def test_a_padded_encoder_needs_no_margin(side):
+    network = network_for(picture_env(side, side, 3), encoder="small")
+    assert network.top.spec.margin == (0, 0)
+    stacks = torch.rand(8, 1, side, side, 3, requires_grad=True)
+    network({"frame": stacks}).sum().backward()
+    assert stacks.grad.abs().sum((0, 1, 4)).all()

@@ -15,6 +15,8 @@ def from_version_1(path: Path, kind: str, document: Document, arrays: Arrays) ->
     """Change a file's content, as it was read, in place."""
     if kind == "run":
         document["settings"]["scale_rewards"] = False
+        for task in document["tasks"]:
+            task["frames"]["covers_padding"] = True
     elif kind == "agent":
         _add_normalisers(arrays, "", document["columns"])
         for index in range(len(document["columns"])):

@@ -48,6 +48,7 @@ class FrameFormat(Frozen):
     dtype: Literal["uint8", "float32", "float64"]
     bounds: tuple[float, float] | None = None  # the range that is stretched to 0..255
     categories: int = Field(default=0, ge=0, le=256)  # if its cells are kinds of thing: how many, one-hot
+    covers_padding: bool = False  # whether a margin is added even where only padding would go unseen
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> Self:

@@ -130,22 +130,25 @@ def _usual_convs(frames: FrameFormat) -> tuple[LayerSpec, ...]:
 
 def _encoder_spec(frames: FrameFormat, layers: tuple[LayerSpec, ...], settings: Settings) -> EncoderSpec:
     convs = [layer for layer in layers if layer.kind == "conv"]
+    margin = tuple(_margin(side, convs, frames.covers_padding) for side in frames.shape[:2]) if convs else (0, 0)
     return EncoderSpec(
         frame_shape=frames.shape,
         categories=frames.categories,
         stack=settings.frame_stack,
         scaling=settings.scaling,
-        margin=(_margin(frames.shape[0], convs), _margin(frames.shape[1], convs)) if convs else (0, 0),
+        margin=margin,
         layers=layers,
         layer_norm=settings.layer_norm,
     )
 
 
-def _margin(side: int, convs: Sequence[LayerSpec]) -> int:
+def _margin(side: int, convs: Sequence[LayerSpec], covers_padding: bool) -> int:
     """Strides that do not divide a picture would leave its last pixels unseen: on 64x64, Nature's drop four."""
     reached = side
     for layer in convs:
-        reached = max(1, -(-(reached + 2 * layer.padding - layer.kernel) // layer.stride) + 1)
+        usual = (reached + 2 * layer.padding - layer.kernel) // layer.stride + 1
+        to_cover = reached + (1 + covers_padding) * layer.padding
+        reached = max(1, usual, -(-(to_cover - layer.kernel) // layer.stride) + 1)
     for layer in reversed(convs):
         reached = (reached - 1) * layer.stride + layer.kernel - 2 * layer.padding
     return max(0, reached - side)
