@@ -1,4 +1,4 @@
-"""Envs, wrappers and encoders as users write them."""
+"""Envs, wrappers and encoders as users write them. Stored fixtures name some of these, so keep how they play."""
 
 import gymnasium as gym
 import numpy as np
