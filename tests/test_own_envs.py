@@ -97,8 +97,7 @@ def test_text_that_never_changes_is_left_out_with_one_line(tmp_path):
 
 
 def test_a_task_that_needs_a_picture_and_a_number_is_solved(tmp_path):
-    settings = QUICK | {"gamma": 0, "steps_per_update": 2, "statistics_samples": 100}
-    headstart.train(partial(Signpost, 6), tmp_path, steps=2000, **settings)
+    headstart.train(Signpost, tmp_path, steps=3000, **QUICK)
     assert headstart.evaluate(tmp_path, episodes=5).mean == 10
 
 

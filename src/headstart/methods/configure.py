@@ -92,7 +92,7 @@ def task_settings(
     task: Task, preset: str, given: Mapping[str, Any], method: Method, sources: Sequence[Source] = ()
 ) -> Settings:
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
-    defaults = {**budget, **_for_categories(task, preset), **method.defaults_for(sources)}
+    defaults = {**budget, **_for_parts(task, preset), **method.defaults_for(sources)}
     return _with_episode_cap(resolve(task.kind, preset, given, defaults, method.settings), [task], {*given, *defaults})
 
 
@@ -100,13 +100,15 @@ def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any
     """For a student, `steps`, `learning_rate` and the like are one thing with their `distill_` twins."""
     usual = resolve(tasks[0].kind, preset, {})
     steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
-    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, **_for_categories(tasks[0], preset)}
+    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, **_for_parts(tasks[0], preset)}
     defaults |= {f"distill_{name}": value for name, value in given.items() if f"distill_{name}" in SETTING_NAMES}
     return _with_episode_cap(resolve(tasks[0].kind, preset, given, defaults), tasks, given)
 
 
-def _for_categories(task: Task, preset: str) -> dict[str, Any]:
-    return FOR_CATEGORIES.get(preset, {}) if task.frames.categories else {}
+def _for_parts(task: Task, preset: str) -> dict[str, Any]:
+    # A vector beside a picture usually holds what a stack would show, and older frames are then only more to memorise.
+    stack = {"frame_stack": 1} if "vector" in task.other_frames else {}
+    return stack | (FOR_CATEGORIES.get(preset, {}) if task.frames.categories else {})
 
 
 def _with_episode_cap(settings: Settings, tasks: Sequence[Task], chosen: Container[str]) -> Settings:
