@@ -97,7 +97,7 @@ def test_text_that_never_changes_is_left_out_with_one_line(tmp_path):
 
 
 def test_a_task_that_needs_a_picture_and_a_number_is_solved(tmp_path):
-    headstart.train(Signpost, tmp_path, steps=3000, **QUICK)
+    headstart.train(Signpost, tmp_path, steps=6000, **QUICK)
     assert headstart.evaluate(tmp_path, episodes=5).mean == 10
 
 
