@@ -34,7 +34,7 @@ def updates_made(env, method="dqn", sources=(), preset="fast", **given):
     return len(learners)
 
 
-@pytest.mark.parametrize("env", ["PongNoFrameskip-v4", "headstart/Maze8-v0", "CartPole-v1"])
+@pytest.mark.parametrize("env", ["PongNoFrameskip-v4", "headstart/Maze8-v0", "CartPole-v1", "own_envs:Errand-v0"])
 @pytest.mark.parametrize("given", [{"preset": "paper"}, {"prioritized": True, "dueling": True, "double_q": True}])
 def test_the_td_update(env, given):
     assert updates_made(env, **given) == 1
