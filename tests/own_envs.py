@@ -117,6 +117,19 @@ class Bonus(gym.RewardWrapper):
         return self.times * reward + self.amount
 
 
+class Strict(gym.Wrapper):
+    """Fails at any action that the env's mask forbids."""
+
+    def reset(self, **arguments):
+        observation, self.info = self.env.reset(**arguments)
+        return observation, self.info
+
+    def step(self, action):
+        assert self.info["action_mask"][action]
+        *result, self.info = self.env.step(action)
+        return *result, self.info
+
+
 class Encoder(nn.Module):
     def __init__(self, space, width=24):
         super().__init__()

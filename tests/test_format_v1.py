@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from probes import Showing, rows, saved_state, weights
+from probes import QUICK, Showing, rows, saved_state, weights
 
 import headstart
 
@@ -36,7 +36,9 @@ def test_a_run_that_was_stopped_halfway_goes_on(stored):
     assert saved_state(run)["training"]["loop"]["learner"]["optimizer"]["count"] == 45
 
 
-def test_a_study_is_reported_and_takes_another_seed(stored):
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_study_is_reported_and_takes_another_seed(tmp_path, version):
+    stored = shutil.copytree(Path(__file__).parent / "fixtures" / version, tmp_path / version)
     agents = {path: path.read_bytes() for path in stored.glob("study/runs/*/agent.safetensors")}
     assert "practice" in headstart.report(stored / "study").text
     assert not headstart.study(stored / "study.toml", stored / "study", seeds=2, jobs=1, device="cpu").errors
@@ -48,3 +50,10 @@ def test_a_run_on_a_grid_keeps_its_margin_and_its_reading(stored):
     env = partial(Showing, gym.spaces.Box(0, 5, (4, 4), np.uint8))
     spec = headstart.load(headstart.train(env, stored / "grid", steps=60)).network.top.spec
     assert (spec.margin, spec.categories) == ((1, 1), 0)
+
+
+@pytest.mark.parametrize("method", ["finetune", "kickstart"])
+def test_a_source_that_reads_a_grid_otherwise_leaves_the_horizon_as_dqn_has_it(stored, method):
+    train = partial(headstart.train, partial(Showing, gym.spaces.Box(0, 5, (4, 4), np.uint8)), steps=20, **QUICK)
+    runs = train(stored / "dqn"), train(stored / method, method=method, sources=stored / "grid")
+    assert [headstart.load(run).origin.settings["gamma"] for run in runs] == [0.95, 0.95]

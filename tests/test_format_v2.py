@@ -28,11 +28,3 @@ def test_a_run_that_was_stopped_halfway_goes_on(stored):
     assert (result.resumed_from, result.steps, result.updates) == (100, 200, 45)
     assert rows(run)[: len(episodes)] == episodes
     np.testing.assert_allclose(headstart.load(run).q_values(0), [0.7357759, 1.8533461, 1.3020141], atol=0.02)
-
-
-def test_a_study_is_reported_and_takes_another_seed(stored):
-    agents = {path: path.read_bytes() for path in stored.glob("study/runs/*/agent.safetensors")}
-    assert "practice" in headstart.report(stored / "study").text
-    assert not headstart.study(stored / "study.toml", stored / "study", seeds=2, jobs=1, device="cpu").errors
-    assert (len(agents), len(list(stored.glob("study/runs/*")))) == (3, 6)
-    assert all(path.read_bytes() == content for path, content in agents.items())

@@ -172,9 +172,8 @@ def test_a_bad_mask_in_mid_episode_is_a_clear_error(tmp_path, mask, message):
 @pytest.mark.parametrize("workers", [False, True])
 def test_taxi_never_takes_a_masked_action(tmp_path, workers):
     taxi = gym.spec(max(each for each in gym.registry if each.startswith("Taxi-v")))
-    headstart.train(taxi.id, tmp_path, steps=1000, env_workers=workers, **TINY_MLP | {"eval_episodes": 1})
-    played = rows(tmp_path) + rows(tmp_path, "evaluations.csv")
-    assert min(row["score"] for row in played) == -200  # an illegal pickup or drop-off costs 10, and a step 1
+    settings = TINY_MLP | {"eval_episodes": 1, "env_workers": workers}
+    assert headstart.train(taxi.id, tmp_path, steps=1000, wrappers=[own_envs.Strict], **settings).steps == 1000
 
 
 def test_random_actions_are_uniform_over_the_legal_ones():

@@ -63,9 +63,12 @@ def config_for(request: Request, sources: Sequence[Source]) -> RunConfig:
         tasks = [lesson.task for lesson in lessons(sources)]
         settings = student_settings(tasks, preset, request.settings)
     else:
-        tasks = [request.task or _open_task(request, request.env, request.env_args, "auto", request.wrappers)]
-        tasks = [_readable_by(sources, tasks[0])]
-        settings = task_settings(tasks[0], preset, request.settings, method, sources)
+        task = request.task or _open_task(request, request.env, request.env_args, "auto", request.wrappers)
+        tasks = [_readable_by(sources, task)]
+        # The horizon is the task's own, as it is for dqn, however a source makes the run read it.
+        horizon = {name: value for name, value in _for_parts(task, preset).items() if name == "gamma"}
+        given = {**horizon, **request.settings} if "gamma" not in method.defaults_for(sources) else request.settings
+        settings = task_settings(tasks[0], preset, given, method, sources)
     return RunConfig(
         method=name,
         preset=preset,
