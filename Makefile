@@ -6,6 +6,7 @@ TORCH_INDEX ?=
 INSTALL_TORCH = install '$(TORCH)' $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)')
 BIN := .venv/bin
 LOWEST := .venv/lowest
+BENCH_ENVS := box2d minatar minigrid pygame-ce
 
 .PHONY: demo test test-lowest check bench stress
 
@@ -28,6 +29,7 @@ bench: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.peers --peers-python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.peers --peers-python .venv-peers/bin/python --work cartpole
 	$(BIN)/python -m benchmarks.floor
+	$(BIN)/python -m benchmarks.time_to_score --peers-python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.features
 
 stress: .venv/installed
@@ -53,8 +55,10 @@ $(LOWEST)/installed: pyproject.toml
 	$(LOWEST)/bin/uv pip install --python $(LOWEST) -c $(LOWEST)/pins.txt -e '.[dev]'
 	touch $@
 
-.venv-peers/installed:
+.venv-peers/installed: Makefile | .venv/installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip $(INSTALL_TORCH)
-	.venv-peers/bin/pip install ale-py opencv-python-headless stable-baselines3 tianshou torchrl
+	.venv-peers/bin/pip install ale-py opencv-python-headless stable-baselines3 sbx-rl tianshou torchrl $(BENCH_ENVS)
+	.venv-peers/bin/pip install --no-deps rl_zoo3
+	$(BIN)/pip install $(BENCH_ENVS)
 	touch $@

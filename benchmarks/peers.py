@@ -1,10 +1,10 @@
-"""Headstart beside Stable-Baselines3, TorchRL and Tianshou, on equal work, in alternating repeats."""
+"""Headstart beside Stable-Baselines3, SBX, TorchRL and Tianshou, on equal work, in alternating repeats."""
 
 import argparse
 import json
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from statistics import median
 
 from benchmarks.trial import Trial
@@ -24,12 +24,18 @@ def pong_trials(device: str, steps: int) -> dict[str, Trial]:
         trials[f"{peer}, as documented"] = Trial(peer, steps, threads, device)
         trials[f"{peer}, tuned"] = Trial(peer, steps, threads, device, envs=16, tuned=True)
         trials[f"{peer}, compiled"] = Trial(peer, steps, threads, device, envs=16, tuned=True, compile=True)
-    return trials
+        for name in (f"{peer}, tuned", f"{peer}, compiled"):
+            trials[f"{name}, bfloat16"] = replace(trials[name], precision="bfloat16")
+    return trials | {"sbx": Trial("sbx", steps // 10, threads, device, envs=16, tuned=True)}
 
 
 def cartpole_trials(device: str, steps: int) -> dict[str, Trial]:
     return {
         "headstart": Trial("headstart", 30 * steps, 1, device, "CartPole-v1", envs=16),
+        "headstart, 64 envs": Trial("headstart", 30 * steps, 1, device, "CartPole-v1", envs=64),
+        "sbx": Trial("sbx", 10 * steps, 1, device, "CartPole-v1", envs=16),
+        "sbx, 16 updates at once": Trial("sbx", 20 * steps, 1, device, "CartPole-v1", envs=16, updates_at_once=16),
+        "sbx, 64 envs": Trial("sbx", 20 * steps, 1, device, "CartPole-v1", envs=64),
         "sb3, as documented": Trial("sb3", 3 * steps, 1, device, "CartPole-v1"),
         "sb3, tuned": Trial("sb3", 10 * steps, 1, device, "CartPole-v1", envs=16, tuned=True),
     }

@@ -27,11 +27,12 @@ class Trial:
     envs: int = 1
     tuned: bool = False  # for a peer: ale-py's vector env and fused Adam
     compile: bool = False
-    precision: str = "auto"
+    precision: str = "auto"  # for a peer, "bfloat16" is autocast
+    updates_at_once: int = 1  # at least
 
     @property
     def steps_per_round(self) -> int:
-        return math.lcm(self.envs, STEPS_PER_UPDATE)
+        return math.lcm(self.envs, STEPS_PER_UPDATE * self.updates_at_once)
 
 
 class Timing(NamedTuple):

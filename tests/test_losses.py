@@ -75,3 +75,23 @@ def test_adam_with_clipping_equals_torchs():
 @pytest.mark.parametrize(("step", "expected"), [(0, 1), (3e5, 0.55), (6e5, 0.1), (10.3e6, 0.055), (3e7, 0.01)])
 def test_the_practice_papers_epsilon(step, expected):
     assert schedules.epsilon(step, resolve("atari", "paper", {"practice": "once"})) == pytest.approx(expected)
+
+
+def test_the_wider_gap_lowers_only_the_targets_of_actions_that_are_not_the_best():
+    values = tensor([[1.0, 5.0, 3.0], [1.0, 5.0, 3.0]])
+    assert losses.widen_gap(tensor([10.0, 10.0]), values, tensor([5.0, 1.0]), 0.25).tolist() == [10, 9]
+
+
+def test_weight_decay_shrinks_a_weight_that_has_no_gradient():
+    layer = nn.Linear(1, 1, bias=False)
+    nn.init.constant_(layer.weight, 8)
+    Adam(layer, decay=0.5).step(0 * layer.weight.sum(), tensor(0.5))
+    assert layer.weight.item() == 6
+
+
+def test_the_horizon_moves_geometrically_and_a_value_that_is_given_holds_throughout():
+    settings = resolve("atari", "fast", {})
+    found = [schedules.horizon(step, settings) for step in (0, 20_000, 40_000, 10**6)]
+    assert [n_step for n_step, _ in found] == [10, 5, 3, 3]
+    assert [gamma for _, gamma in found] == pytest.approx([0.97, 1 - math.sqrt(0.03 * 0.01), 0.99, 0.99])
+    assert schedules.horizon(0, resolve("atari", "fast", {"n_step": 1})) == (1, pytest.approx(0.99))

@@ -7,7 +7,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from benchmarks import trial as work
-from benchmarks.contenders.common import emulators
+from benchmarks.contenders.common import emulators, under_autocast
 from benchmarks.trial import Timing, Trial
 
 
@@ -34,33 +34,39 @@ class Emulators(VecEnv):
     close = set_attr = env_method = env_is_wrapped = get_attr  # abstract, and never needed
 
 
-def measure(trial: Trial) -> Timing:
-    policy_arguments: dict[str, Any] = {"optimizer_kwargs": {"fused": trial.tuned or None}}
+def shared_arguments(trial: Trial) -> dict[str, Any]:
+    """SBX takes these too."""
     if trial.env == work.GAME:
         env = Emulators(trial) if trial.tuned else VecFrameStack(make_atari_env(trial.env, trial.envs, seed=0), 4)
     else:
-        env, policy_arguments["net_arch"] = make_vec_env(trial.env, trial.envs, seed=0), list(work.CARTPOLE_LAYERS)
-    model = DQN(
-        "CnnPolicy" if trial.env == work.GAME else "MlpPolicy",
-        env,
-        learning_rate=work.LEARNING_RATE,
-        buffer_size=work.REPLAY_SIZE,
-        learning_starts=work.FILL_STEPS,
-        batch_size=work.BATCH_SIZE,
-        gamma=work.GAMMA,
-        max_grad_norm=work.MAX_GRAD_NORM,
-        train_freq=trial.steps_per_round // trial.envs,
-        gradient_steps=trial.steps_per_round // work.STEPS_PER_UPDATE,
-        target_update_interval=work.TARGET_SYNC_STEPS,
-        exploration_initial_eps=work.EPSILON,
-        exploration_final_eps=work.EPSILON,
-        policy_kwargs=policy_arguments,
-        seed=0,
-        device=trial.device,
-    )
+        env = make_vec_env(trial.env, trial.envs, seed=0)
+    return {
+        "policy": "CnnPolicy" if trial.env == work.GAME else "MlpPolicy",
+        "env": env,
+        "learning_rate": work.LEARNING_RATE,
+        "buffer_size": work.REPLAY_SIZE,
+        "learning_starts": work.FILL_STEPS,
+        "batch_size": work.BATCH_SIZE,
+        "gamma": work.GAMMA,
+        "train_freq": trial.steps_per_round // trial.envs,
+        "gradient_steps": trial.steps_per_round // work.STEPS_PER_UPDATE,
+        "target_update_interval": work.TARGET_SYNC_STEPS,
+        "exploration_initial_eps": work.EPSILON,
+        "exploration_final_eps": work.EPSILON,
+        "policy_kwargs": {} if trial.env == work.GAME else {"net_arch": list(work.CARTPOLE_LAYERS)},
+        "seed": 0,
+    }
+
+
+def measure(trial: Trial) -> Timing:
+    arguments = shared_arguments(trial)
+    arguments["policy_kwargs"]["optimizer_kwargs"] = {"fused": trial.tuned or None}
+    model = DQN(**arguments, max_grad_norm=work.MAX_GRAD_NORM, device=trial.device)
     model.set_logger(Logger(None, []))
-    for network in (model.q_net, model.q_net_target) if trial.compile else ():
-        network.features_extractor.compile(dynamic=False)
+    for network in (model.q_net, model.q_net_target):
+        under_autocast(network.features_extractor, trial)
+        if trial.compile:
+            network.features_extractor.compile(dynamic=False)
 
     def train(steps: int) -> int:
         before = model.num_timesteps

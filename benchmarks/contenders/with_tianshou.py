@@ -48,7 +48,7 @@ def measure(trial: Trial) -> Timing:
 
     wrapped = [lambda: wrap_deepmind(gym.make(f"ale_py:{work.GAME}"))] * trial.envs
     env = Emulators(trial) if trial.tuned else DummyVectorEnv(wrapped)
-    network = Network().to(trial.device)
+    network = Network(trial).to(trial.device)
     policy = DiscreteQLearningPolicy(model=network, action_space=Emulators.action_space, eps_training=work.EPSILON)
     dqn = ClippedDQN(
         policy=policy,

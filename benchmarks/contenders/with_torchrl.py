@@ -27,7 +27,7 @@ def measure(trial: Trial) -> Timing:
         env = SerialEnv(trial.envs, wrapped_game)
     env.set_seed(0)
     actions = env.action_spec_unbatched.to(trial.device)
-    q_network = QValueActor(NatureCNN(), in_keys=["observation"], spec=actions).to(trial.device)
+    q_network = QValueActor(NatureCNN(trial), in_keys=["observation"], spec=actions).to(trial.device)
     policy = TensorDictSequential(q_network, EGreedyModule(actions, work.EPSILON, work.EPSILON)).to(trial.device)
     loss = DQNLoss(q_network, loss_function="smooth_l1", action_space="categorical")
     loss.make_value_estimator(gamma=work.GAMMA, device=trial.device)

@@ -1,6 +1,8 @@
 """The `headstart` command."""
 
+import atexit
 import functools
+import gc
 import io
 import sys
 import traceback
@@ -57,4 +59,7 @@ _add("export", tools.export)
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for what the locale cannot show
+    # Importing torch makes a million objects that last. Searching them for garbage takes a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="headstart")

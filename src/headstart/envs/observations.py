@@ -37,6 +37,7 @@ _WRONG_SCALE = "lie in 0..1, but its space says 0..255. Correct the space's boun
 Observation = dict[str, np.ndarray]
 FRAME = "frame"
 MASK = "action_mask"  # 1 for each legal action, where the env says which are
+SHIFT = "shift"  # in an update: how far to move each image down and across, as shares of the range of shifts
 
 Layout = Literal["flat", "hw", "hwc", "chw", "shwc"]
 

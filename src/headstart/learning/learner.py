@@ -64,6 +64,7 @@ class Learner(Stateful):
     schedule: Callable[[int], dict[str, float]]  # of the learning rate, and of any number that a sampler needs
     updates_due: Callable[[int], int] | None = None  # by a step of the loop, if it learns in one
     column: Column | None = None  # one to train in place of the network's top column
+    random_shifts: bool = False
     updates: int = 0
 
     saved_attributes = ("optimizer", "samplers", "terms", "updates", "rng", "means")
@@ -90,7 +91,7 @@ class Learner(Stateful):
         update, values = partial(self.update, list(scalars)), np.array(list(scalars.values()), np.float32)
         while self.updates < total:
             count = min(self.group_size, total - self.updates)
-            draws = self.rng.random((2, count, self.batch_size))
+            draws = self.rng.random((6 if self.random_shifts else 2, count, self.batch_size))
             self._call(update, draws, values, variant=len(self.optimizer.locked))
             self.updates += count
 
@@ -124,8 +125,9 @@ class Learner(Stateful):
     @torch.no_grad()
     def sample(self, task: int, draws: Tensor, scalars: Batch) -> tuple[Tensor, Batch, Batch]:
         """The transitions' numbers, the network's inputs, and the fields that the loss terms ask for."""
-        numbers, fields = self.samplers[task].choose(draws, scalars)
-        transitions = Transitions(self.samplers[task].replay, numbers, self.compute.device)
+        numbers, fields = self.samplers[task].choose(draws[:2], scalars)
+        shifts = draws[2:].view(2, -1, 2).to(self.compute.device) if self.random_shifts else None
+        transitions = Transitions(self.samplers[task].replay, numbers, self.compute.device, shifts)
         for term in self.terms.values():
             fields |= term.prepare(transitions)
         fields |= {name: stacks for name, stacks in transitions.observation.items() if name == MASK}

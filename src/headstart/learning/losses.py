@@ -17,6 +17,11 @@ def td_target(returns: Tensor, discounts: Tensor, next_values: Tensor, next_sele
     return returns + discounts * of_actions(next_values, next_selector.argmax(1))
 
 
+def widen_gap(targets: Tensor, values: Tensor, chosen: Tensor, share: float) -> Tensor:
+    """Advantage learning (Bellemare et al., 2016). The best action keeps its value; gaps grow by 1 / (1 - share)."""
+    return targets.add(chosen - values.amax(1), alpha=share)
+
+
 def of_actions(values: Tensor, actions: Tensor) -> Tensor:
     """[B, A] and [B] to [B]."""
     return values.gather(1, actions[:, None]).squeeze(1)

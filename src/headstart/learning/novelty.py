@@ -23,7 +23,7 @@ class Novelty(Stateful):
     def __init__(self, bonus: float, size: int, device: torch.device) -> None:
         self.buckets = Ring(size, (), "int64", device)  # of each transition
         self.visits = torch.zeros(BUCKETS, device=device)
-        self._bonus = bonus
+        self.size = torch.tensor(bonus, device=device)  # it may fade, and a recorded update has to see that
 
     def count(self, frames: Observation) -> None:
         """`frames` is where the newest transitions led."""
@@ -40,4 +40,4 @@ class Novelty(Stateful):
         self.visits.index_add_(0, reached, self.visits.new_ones(len(reached)))
 
     def bonus(self, numbers: Tensor) -> Tensor:
-        return self._bonus / self.visits[self.buckets[numbers]]
+        return self.visits[self.buckets[numbers]].reciprocal() * self.size

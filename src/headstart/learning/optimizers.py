@@ -76,29 +76,36 @@ def _norm(gradients: list[Tensor]) -> Tensor:
 class Adam(Optimizer):
     """torch's fused kernel, called directly: torch.optim takes a second to import, and as long as a small step."""
 
-    def __init__(self, module: nn.Module, max_grad_norm: float | None = None, epsilon: float = 1e-8) -> None:
+    def __init__(
+        self, module: nn.Module, max_grad_norm: float | None = None, epsilon: float = 1e-8, decay: float = 0.0
+    ) -> None:
         super().__init__(module, max_grad_norm)
-        self._epsilon = epsilon
+        self._epsilon, self._decay = epsilon, decay
         self._kernel = _fused_adam if self.count.is_meta or _fused_adam_works(self.count.device) else _plain_adam
 
     def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
-        self._kernel(tensors, self.count, rate, excess, self._epsilon)
+        self._kernel(tensors, self.count, rate, excess, self._epsilon, self._decay)
 
 
-def _fused_adam(tensors: Tensors, count: Tensor, rate: Tensor, excess: Tensor | None, epsilon: float) -> None:
-    torch._fused_adam_(
+def _fused_adam(
+    tensors: Tensors, count: Tensor, rate: Tensor, excess: Tensor | None, epsilon: float, decay: float
+) -> None:
+    torch._fused_adamw_(
         *tensors, [], [count] * len(tensors.parameters), lr=rate, grad_scale=excess,
-        beta1=ADAM_BETAS[0], beta2=ADAM_BETAS[1], eps=epsilon, weight_decay=0.0, amsgrad=False, maximize=False,
+        beta1=ADAM_BETAS[0], beta2=ADAM_BETAS[1], eps=epsilon, weight_decay=decay, amsgrad=False, maximize=False,
     )  # fmt: skip
 
 
-def _plain_adam(tensors: Tensors, count: Tensor, rate: Tensor, excess: Tensor | None, epsilon: float) -> None:
-    """Kingma and Ba (2015), algorithm 1."""
+def _plain_adam(
+    tensors: Tensors, count: Tensor, rate: Tensor, excess: Tensor | None, epsilon: float, decay: float
+) -> None:
+    """Kingma and Ba (2015), algorithm 1, with the decoupled weight decay of Loshchilov and Hutter (2019)."""
     first_correction, second_correction = (-(count * math.log(beta)).expm1() for beta in ADAM_BETAS)
     for parameter, gradient, mean, mean_square in zip(*tensors, strict=True):
         clipped = gradient if excess is None else gradient / excess
         mean.lerp_(clipped, 1 - ADAM_BETAS[0])
         mean_square.lerp_(clipped.square(), 1 - ADAM_BETAS[1])
+        parameter *= 1 - rate * decay
         parameter -= rate * (mean / first_correction) / ((mean_square / second_correction).sqrt() + epsilon)
 
 
@@ -110,7 +117,7 @@ def _fused_adam_works(device: torch.device) -> bool:
         parameter, mean, mean_square = state
         count, rate, excess = (torch.tensor(number, device=device) for number in (3.0, 0.5, 2.0))
         for scale in (excess, None):
-            kernel(Tensors([parameter], [parameter - 1], [mean], [mean_square]), count, rate, scale, 0.1)
+            kernel(Tensors([parameter], [parameter - 1], [mean], [mean_square]), count, rate, scale, 0.1, 0.2)
         return torch.cat([state.ravel(), count[None]])
 
     try:

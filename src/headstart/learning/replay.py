@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from headstart.envs.observations import FRAME, FrameFormat, Observation
+from headstart.envs.observations import FRAME, SHIFT, FrameFormat, Observation
 from headstart.learning.calls import upload
 from headstart.learning.losses import n_step_return
 from headstart.learning.novelty import Novelty
@@ -133,10 +133,11 @@ class Transitions:
     replay: Replay
     numbers: Tensor
     device: torch.device
+    shifts: Tensor | None = None  # [2, count, 2]: of the images before each transition, and of those after it
 
     @cached_property
     def observation(self) -> Tensors:
-        return self._frames(self._links["frames"][:, :-1])
+        return self._frames(self._links["frames"][:, :-1], 0)
 
     @property
     def action(self) -> Tensor:
@@ -145,10 +146,13 @@ class Transitions:
     def extra(self, name: str) -> Tensor:
         return self.replay.values.fetch(self.numbers)[name].to(self.device)
 
-    def after(self, n_step: int = 1, reward_unit: Tensor | None = None) -> tuple[Tensor, Tensor, Tensors]:
+    def after(
+        self, n_step: int = 1, reward_unit: Tensor | None = None, horizon: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensors]:
         """The n-step return, the discount of what follows it, and the observation there.
 
         A return is shorter where its episode ends, before an off-policy action, and at the newest step.
+        `horizon` holds the steps to take for now, up to `n_step`, and a factor on each discount.
         """
         replay, numbers, stride = self.replay, self.numbers, self.replay.num_envs
         if n_step == 1:
@@ -156,21 +160,23 @@ class Transitions:
         else:
             window = numbers[:, None] + torch.arange(0, n_step * stride, stride, device=replay.device)
             goes_on = (window < replay.span[1]) & (replay.links.fetch(window)["stops_return"][..., 0] == 0)
+            if horizon is not None:
+                goes_on &= torch.arange(n_step, device=replay.device) < horizon[0]
             inside = (goes_on | (window == numbers[:, None])).cumprod(1)
             last = numbers + (inside.sum(1) - 1) * stride
             rewards, discounts = self._rewards_and_discounts(window.minimum(last[:, None]), reward_unit)
-            (returns, discounts), last_links = (
-                n_step_return(rewards, discounts, inside.bool()),
-                replay.links.fetch(last),
-            )
-        return returns.to(self.device), discounts.to(self.device), self._frames(last_links["frames"][:, 1:])
+            discounts = discounts if horizon is None else discounts * horizon[1]
+            returns, discounts = n_step_return(rewards, discounts, inside.bool())
+            last_links = replay.links.fetch(last)
+        return returns.to(self.device), discounts.to(self.device), self._frames(last_links["frames"][:, 1:], 1)
 
     @cached_property
     def _links(self) -> dict[str, Tensor]:
         return self.replay.links.fetch(self.numbers)
 
-    def _frames(self, numbers: Tensor) -> Tensors:
-        return {name: ring[numbers].to(self.device) for name, ring in self.replay.frames.items()}
+    def _frames(self, numbers: Tensor, side: int) -> Tensors:
+        frames = {name: ring[numbers].to(self.device) for name, ring in self.replay.frames.items()}
+        return frames if self.shifts is None else frames | {SHIFT: self.shifts[side]}
 
     def _rewards_and_discounts(self, numbers: Tensor, unit: Tensor | None) -> tuple[Tensor, Tensor]:
         values, novelty = self.replay.values.fetch(numbers), self.replay.novelty

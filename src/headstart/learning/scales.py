@@ -35,7 +35,7 @@ class RewardScale(Stateful):
             self.first_sizes = np.concatenate([self.first_sizes, sizes[sizes > 0]])
 
     def apply(self, columns: Sequence[Column]) -> None:
-        """Call it before updates, with the online column and its target."""
+        """Call it before updates, with the online column and those that follow it."""
         if self.scale is None and self.largest:
             typical = float(np.quantile(self.first_sizes, TYPICAL_QUANTILE, method="lower"))
             for column in columns:

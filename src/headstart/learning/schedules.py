@@ -2,6 +2,8 @@
 
 from headstart.settings.schema import Settings
 
+FIRST_N_STEP, FIRST_GAMMA = 10, 0.97
+
 
 def linear(step: int, start: float, end: float, steps: int) -> float:
     return end if step >= steps else start + (end - start) * step / steps
@@ -12,6 +14,21 @@ def epsilon(step: int, settings: Settings) -> float:
         return linear(step, settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps)
     tail_steps = settings.schedule_steps - settings.epsilon_steps
     return linear(step - settings.epsilon_steps, settings.epsilon_end, settings.epsilon_tail, tail_steps)
+
+
+def horizon(step: int, settings: Settings) -> tuple[int, float]:
+    """n-step and gamma. Long returns and a near horizon learn soon, and the opposite well (Schwarzer et al., 2023)."""
+    share = linear(step, 0.0, 1.0, settings.horizon_steps)
+
+    def between(first: float, last: float) -> float:
+        return max(first, last) ** (1 - share) * last**share
+
+    return round(between(FIRST_N_STEP, settings.n_step)), 1 - between(1 - FIRST_GAMMA, 1 - settings.gamma)
+
+
+def novelty_bonus(step: int, settings: Settings) -> float:
+    steps = settings.novelty_steps
+    return linear(step, settings.novelty_bonus, 0.0, steps) if steps else settings.novelty_bonus
 
 
 def rate_factor(step: int, settings: Settings, steps: int) -> float:

@@ -1,6 +1,5 @@
 """Deep Q-learning: the TD loss with its target net, and the learner that keeps that net in step."""
 
-import copy
 from collections.abc import Mapping
 from functools import partial
 
@@ -9,7 +8,9 @@ import torch
 from torch import Tensor
 
 from headstart.learning import losses, schedules
+from headstart.learning.calls import upload
 from headstart.learning.device import Compute
+from headstart.learning.following import Average, Follower
 from headstart.learning.learner import Learner, LossTerm, Outputs
 from headstart.learning.optimizers import Adam, CentredRMSProp
 from headstart.learning.replay import Replay, Transitions
@@ -24,34 +25,37 @@ class TDLoss(LossTerm):
     saved_attributes = ("target", "syncs", "reward_scale")
     logged = ("q_value", "td_error")
 
-    def __init__(self, network: Network, settings: Settings, compute: Compute) -> None:
+    def __init__(self, network: Network, settings: Settings, compute: Compute, replay: Replay) -> None:
         self._network, self._settings, self._dtype = network, settings, compute.dtype(network)
-        self.target = copy.deepcopy(network.top).requires_grad_(False)  # the frozen columns are shared
-        for layer in self.target.spec.layers[1:]:  # cast at each sync, rather than at each use
-            self.target.layers[layer.name].to(self._dtype)
+        self._follower = Follower(network.top)
+        self.target = self._follower.column  # the frozen columns are shared
+        self.columns = [network.top, self.target]  # whose values are to be in one unit
         self.syncs = 0
+        self._horizon = torch.ones(2, device=replay.device) if settings.horizon_steps else None
+        self._longest_return, self._novelty = schedules.horizon(0, settings)[0], replay.novelty
         has_values = HEAD in network.inheritance.copied
         head_learns = settings.learning_rate and HEAD not in network.top.select(settings.freeze)
         scales = settings.scale_rewards and (head_learns or not has_values)
         self.reward_scale = RewardScale(has_values) if scales else None
 
-    @torch.no_grad()
     def sync_target(self) -> None:
-        online = self._network.top
-        tensors = ([*column.parameters(), *column.layers.buffers()] for column in (self.target, online))
-        for ours, theirs in zip(*tensors, strict=True):
-            ours.copy_(theirs)
-        self.target.value_scale.copy_(online.value_scale)
-        self.target.reward_size.copy_(online.reward_size)
+        self._follower.follow()
 
     def before_updates(self, step: int) -> dict[str, float]:
         if self.reward_scale:
-            self.reward_scale.apply([self._network.top, self.target])
+            self.reward_scale.apply(self.columns)
+        if self._novelty:
+            self._novelty.size.fill_(schedules.novelty_bonus(step, self._settings))
+        if self._horizon is not None:
+            n_step, gamma = schedules.horizon(step, self._settings)
+            upload(np.array([n_step, gamma / (self._settings.gamma or 1)], np.float32), self._horizon)
         return {}
 
     def prepare(self, transitions: Transitions) -> Batch:
         online = self._network.top
-        returns, discounts, next_observation = transitions.after(self._settings.n_step, online.value_scale)
+        returns, discounts, next_observation = transitions.after(
+            self._longest_return, online.value_scale, self._horizon
+        )
         inputs = self._network.prepare(next_observation, dtype=self._dtype)
         next_values = self.target(inputs)
         selector = online(inputs) if self._settings.double_q else next_values
@@ -60,8 +64,11 @@ class TDLoss(LossTerm):
 
     def __call__(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, Batch]:
         chosen = losses.of_actions(outputs.values, batch["action"])
-        loss = losses.td_loss(chosen, batch["td_target"], self._settings.huber_delta, batch.get("importance"))
-        return loss, {"q_value": chosen.detach(), "td_error": chosen.detach() - batch["td_target"]}
+        targets = batch["td_target"]
+        if gap := self._settings.action_gap:
+            targets = losses.widen_gap(targets, outputs.values.detach(), chosen.detach(), gap)
+        loss = losses.td_loss(chosen, targets, self._settings.huber_delta, batch.get("importance"))
+        return loss, {"q_value": chosen.detach(), "td_error": chosen.detach() - targets}
 
 
 class QLearner(Learner):
@@ -76,10 +83,12 @@ class QLearner(Learner):
         rng: np.random.Generator,
         more_terms: Mapping[str, LossTerm],
     ) -> None:
-        self.td, self._sync_steps = TDLoss(network, settings, compute), settings.target_sync_steps
+        self.td, self._settings = TDLoss(network, settings, compute, replay), settings
+        self.average = Average(network, settings.average_steps) if settings.average_steps else None
+        self.td.columns += [self.average.column] if self.average else []
         super().__init__(
             network,
-            Adam(network, settings.max_grad_norm, settings.adam_epsilon)
+            Adam(network, settings.max_grad_norm, settings.adam_epsilon, settings.weight_decay)
             if settings.optimizer == "adam"
             else CentredRMSProp(network, settings.batch_size, settings.max_grad_norm),
             [PrioritisedSampler(replay, settings.priority_exponent) if settings.prioritized else Sampler(replay)],
@@ -89,12 +98,21 @@ class QLearner(Learner):
             rng,
             partial(schedules.q_learning, settings=settings),
             lambda step: int((step - settings.warmup_steps) / settings.steps_per_update),
+            random_shifts=settings.random_shifts,
         )
+
+    def sync_target(self) -> None:
+        """For when the network has been given other weights. Its average starts again too."""
+        self.td.sync_target()
+        if self.average:
+            self.average.follow()
 
     def update_to(self, step: int) -> None:
         """Updates and target syncs happen in the order of their steps, however many envs step at once."""
-        while (next_sync := (self.td.syncs + 1) * self._sync_steps) <= step:
+        while (next_sync := (self.td.syncs + 1) * self._settings.target_sync_steps) <= step:
             super().update_to(next_sync)
             self.td.sync_target()
             self.td.syncs += 1
+            if self.average:
+                self.average.add(self._settings.target_sync_steps)
         super().update_to(step)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from headstart.envs.observations import FRAME
+from headstart.envs.observations import FRAME, SHIFT
 from headstart.networks.inputs import GAIN, INPUT, Inputs, Reader, with_gain_applied
 from headstart.networks.layers import Affine
 from headstart.networks.normaliser import Normaliser
@@ -57,9 +57,11 @@ class LayerStack:
         self.branches: dict[str, nn.Module] = {JOINING_LAYER: joined} if joined else {}
 
     def read(self, observation: Tensors, normaliser: Normaliser, dtype: torch.dtype) -> Inputs:
-        inputs = self._reader(observation[FRAME], normaliser, dtype)
+        inputs = self._reader(observation[FRAME], normaliser, dtype, observation.get(SHIFT))
         for name, stack in self._stacks.items():
-            inputs[name] = with_gain_applied(stack._reader(observation[name], normaliser.of(name), dtype))[INPUT]
+            inputs[name] = with_gain_applied(
+                stack._reader(observation[name], normaliser.of(name), dtype, observation.get(SHIFT))
+            )[INPUT]
         return inputs
 
     def __call__(self, inputs: Inputs, add_lateral: Callable[[str, Tensor], Tensor]) -> Activations:
@@ -87,7 +89,9 @@ class UserEncoder:
 
     def read(self, observation: Tensors, normaliser: Normaliser, dtype: torch.dtype) -> Inputs:
         return {
-            name: read(observation[name], normaliser.of(name), torch.float32)[INPUT]
+            name: with_gain_applied(
+                read(observation[name], normaliser.of(name), torch.float32, observation.get(SHIFT))
+            )[INPUT]
             for name, read in self._readers.items()
         }
 

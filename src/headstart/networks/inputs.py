@@ -13,6 +13,7 @@ from headstart.networks.spec import EncoderSpec
 # lateral's input under its layer's name.
 Inputs = dict[str, Tensor]
 INPUT, GAIN = "input", "gain"
+LARGEST_SHIFT = 4  # pixels, each way
 
 
 class Reader:
@@ -23,10 +24,19 @@ class Reader:
         fits = not first.padding and all(size % first.stride == 0 for size in (first.kernel, *spec.input_shape[:2]))
         self.tile = first.stride if fits else 1
 
-    def __call__(self, stacks: Tensor, normaliser: Normaliser, dtype: torch.dtype) -> Inputs:
+    def __call__(
+        self, stacks: Tensor, normaliser: Normaliser, dtype: torch.dtype, shift: Tensor | None = None
+    ) -> Inputs:
         spec, stacks = self._spec, stacks[:, -self._spec.stack :]
         if spec.categories:
             return {INPUT: self._arranged(F.embedding(stacks.long(), normaliser.one_hots).flatten(-2)).to(dtype)}
+        if shift is not None and normaliser.frames.is_image:
+            # The mean goes first, so that a still background stays at 0 however the image is moved.
+            centred = stacks.to(torch.int16 if stacks.dtype == torch.uint8 else stacks.dtype, copy=True)
+            if spec.scaling == "centre":
+                centred -= normaliser.mean.to(centred.dtype)
+            moved, gain = self._arranged(shifted(centred, shift)).to(dtype), normaliser.gain_under(spec.scaling)
+            return {INPUT: moved, GAIN: gain} if isinstance(gain, Tensor) else {INPUT: moved * gain}
         values, gain = self._arranged(stacks), normaliser.gain_under(spec.scaling)
         mean = normaliser.mean.expand(1, spec.stack, *stacks.shape[2:])
         if spec.scaling == "centre" and (values.dtype, dtype) == (torch.uint8, torch.bfloat16):
@@ -50,6 +60,18 @@ class Reader:
         return _tiled(stacks, self.tile)
 
 
+def shifted(stacks: Tensor, shift: Tensor) -> Tensor:
+    """Move each stack as a whole, filling with zeros (Kostrikov et al., 2021). `shift` is [batch, 2], in [0, 1)."""
+    padded = F.pad(stacks, (0, 0, *[LARGEST_SHIFT] * 4))
+    sample, frame, row, column, _ = padded.contiguous().stride()
+    down, across = (shift * (2 * LARGEST_SHIFT + 1)).long().unbind(1)
+    starts = torch.arange(0, padded.numel(), sample, device=stacks.device) + down * row + across * column
+    # A crop lies in one stretch of memory, and copying that is several times quicker than indexing its rows.
+    length = sample - 2 * LARGEST_SHIFT * (row + column)
+    stretches = padded.flatten().unfold(0, length, 1).index_select(0, starts)
+    return stretches.as_strided(stacks.shape, (length, frame, row, column, 1))
+
+
 def with_gain_applied(inputs: Inputs) -> Inputs:
     rest = {name: each for name, each in inputs.items() if name != GAIN}
     return rest | {INPUT: inputs[INPUT] * inputs[GAIN]} if GAIN in inputs else rest
@@ -59,13 +81,13 @@ def _tiled(stacks: Tensor, tile: int) -> Tensor:
     """[batch, stack, height, width, channels] to [batch, rows, columns, (stack, tile, tile, channels)]."""
     _, stack, height, width, channels = stacks.shape
     rows = stacks.reshape(-1, stack, height // tile, tile, width // tile, tile * channels)
-    if rows.dtype != torch.uint8 or tile * channels % 4:
+    if rows.dtype not in (torch.uint8, torch.int16) or tile * channels % 4:
         return _tiles_last(rows)
-    # Four bytes at once, and by index: a permuted copy, with its short inner loops, takes four times as long.
-    words = rows.view(torch.int32)
+    # Four pixels at once, and by index: a permuted copy, with its short inner loops, takes four times as long.
+    words = rows.view(torch.int32 if rows.dtype == torch.uint8 else torch.int64)
     places = _places_of_tiles(words.shape[1:], words.device)
     tiles = words.flatten(1).gather(1, places.flatten(1).expand(len(words), -1))
-    return tiles.view(-1, *places.shape[1:]).view(torch.uint8)
+    return tiles.view(-1, *places.shape[1:]).view(rows.dtype)
 
 
 def _tiles_last(rows: Tensor) -> Tensor:

@@ -76,6 +76,13 @@ class Network(nn.Module):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
+    def with_top(self, column: Column) -> Self:
+        """A network that has other weights in its top column, and shares all the rest with this one."""
+        column.statistics = self.top.statistics
+        twin = type(self)([*self.all_columns[:-1], column]).to(column.value_scale.device)
+        twin.normalisers, twin.inheritance = self.normalisers, self.inheritance
+        return twin
+
     def forward(
         self, observation: Tensors, task: int = 0, dtype: torch.dtype = torch.float32, masked: bool = True
     ) -> Tensor:

@@ -8,9 +8,12 @@ from headstart.storage import Frozen
 
 ENCODERS = {
     "nature": "conv:32:8:4,conv:64:4:2,conv:64:3:1,dense:512",
+    "slim": "conv:32:8:4,conv:64:4:2,conv:32:3:1,dense:256",
     "light": "conv:16:4:4,conv:32:4:2,dense:128",
     "tiles": "conv:32:1:1,conv:32:3:1,dense:128",
     "small": "conv:16:3:1:1,conv:32:3:2:1,dense:128",
+    "cells": "conv:16:1:1,conv:32:3:2,dense:128",
+    "shallow": "conv:16:3:1,dense:128",
     "mlp": "dense:128,dense:128",
 }
 MOST_LAYERS = 100

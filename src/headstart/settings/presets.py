@@ -11,53 +11,59 @@ Values = dict[str, Any]
 
 PRESETS = ("fast", "paper")
 
-_FAST_ATARI: Values = {
-    "steps": 1_000_000,
-    "frame_stack": 4,
-    "max_episode_steps": 27_000,
-    "clip_rewards": True,
-    "encoder": "nature",
-    "layer_norm": False,
-    "dueling": False,
-    "double_q": False,
-    "n_step": 6,
-    "prioritized": True,
-    "greedy_n_step": False,
-    "huber_delta": 1.0,
-    "batch_size": 32,
-    "warmup_steps": 5_000,
-    "target_sync_steps": 1_000,
-    "learning_rate": 2.5e-4,
-    "learning_rate_end_ratio": 0.2,
-    "replay_size": 250_000,
-    "epsilon_end": 0.01,
-    "epsilon_steps": 25_000,
-    "eval_episodes": 6,
-    "eval_epsilon": 0.001,
-    "practice_samples": 30_000,
-    "practice_updates": 4_000,
-    "practice_learning_rate": 5e-4,
-    "iteration_steps": 20_000,
-    "distill_steps": 300_000,
-    "distill_batch_size": 128,
-    "distill_steps_per_update": 8,
-    "distill_epsilon": 0.05,
-    "temperature": 0.03,
-}
-_FAST: dict[Kind, Values] = {
+# What both presets have for a kind of task, where that is not the schema's value.
+_SHARED: dict[Kind, Values] = {
     "vector": {},
     "grid": {"encoder": "small", "batch_size": 64},
-    "image": {
+    "image": {"encoder": "nature", "frame_stack": 4, "batch_size": 32, "target_sync_steps": 512, "replay_size": 50_000},
+    "maze": {
+        "statistics_samples": 500,
+        "gamma": 0.95,
+        "adam_epsilon": 1e-4,
+        "eval_episodes": 1,
+        "iteration_steps": 500,
+    },
+    "atari": {
         "encoder": "nature",
         "frame_stack": 4,
         "batch_size": 32,
-        "learning_rate": 5e-4,
-        "target_sync_steps": 512,
-        "replay_size": 50_000,
+        "max_episode_steps": 27_000,
+        "clip_rewards": True,
+        "greedy_n_step": False,
+        "eval_episodes": 6,
     },
+}
+_FAST: dict[Kind, Values] = {
+    "vector": {
+        "batch_size": 64,
+        "steps_per_update": 2,
+        "warmup_steps": 500,
+        "target_sync_steps": 32,
+        "average_steps": 600,
+        "gamma": 0.995,
+        "action_gap": 0.5,
+        "learning_rate": 2.5e-3,
+        "epsilon_end": 0.1,
+        "epsilon_steps": 2_000,
+        "eval_share": 0.2,
+    },
+    "grid": {
+        "encoder": "shallow",
+        "layer_norm": False,
+        "double_q": False,
+        "prioritized": True,
+        "batch_size": 32,
+        "warmup_steps": 500,
+        "target_sync_steps": 192,
+        "average_steps": 1_000,
+        "n_step": 3,
+        "action_gap": 0.6,
+        "epsilon_steps": 5_000,
+        "eval_share": 0.2,
+    },
+    "image": {"learning_rate": 5e-4, "average_steps": 2_000, "eval_share": 0.5},
     "maze": {
         "steps": 8_000,  # for 8x8; see `maze_budget`
-        "statistics_samples": 500,
         "encoder": "light",
         "dueling": False,
         "double_q": False,
@@ -66,29 +72,60 @@ _FAST: dict[Kind, Values] = {
         "steps_per_update": 2,
         "warmup_steps": 128,
         "target_sync_steps": 32,
-        "gamma": 0.95,
         "n_step": 1,
         "learning_rate": 4e-4,
-        "adam_epsilon": 1e-4,
         "max_grad_norm": None,
         "epsilon_start": 0.4,
         "epsilon_end": 0.4,
         "epsilon_tail": 0.05,
         "epsilon_steps": 2_000,
         "novelty_bonus": 10.0,
-        "eval_episodes": 1,
         "practice_samples": 5_000,
         "practice_updates": 1_000,
-        "iteration_steps": 500,
         "iteration_updates": 20,
         "distill_steps": 2_000,
     },
-    "atari": _FAST_ATARI,
+    "atari": {
+        "steps": 1_000_000,
+        "num_envs": 8,
+        "encoder": "slim",
+        "double_q": False,
+        "prioritized": True,
+        "random_shifts": True,
+        "steps_per_update": 2,
+        "warmup_steps": 1_600,
+        "target_sync_steps": 128,
+        "average_steps": 1_000,
+        "n_step": 3,
+        "horizon_steps": 40_000,
+        "huber_delta": 1.0,
+        "learning_rate": 3e-4,
+        "learning_rate_end_ratio": 0.2,
+        "adam_epsilon": 1e-5,
+        "weight_decay": 0.1,
+        "replay_size": 250_000,
+        "epsilon_end": 0.01,
+        "epsilon_steps": 5_000,
+        "eval_share": 1.0,
+        "eval_epsilon": 0.001,
+        "practice_samples": 30_000,
+        "practice_updates": 4_000,
+        "practice_learning_rate": 5e-4,
+        "iteration_steps": 20_000,
+        "distill_steps": 300_000,
+        "distill_batch_size": 128,
+        "distill_steps_per_update": 8,
+        "distill_epsilon": 0.05,
+        "temperature": 0.03,
+    },
 }
 
 # In a grid world many actions change nothing. Under a gamma of 0.99 they are within 1% of the best, which is less than
-# the noise of learning, and a greedy agent stands still.
-FOR_CATEGORIES: dict[str, Values] = {"fast": {"encoder": "tiles", "gamma": 0.95}, "paper": {"encoder": "tiles"}}
+# the noise of learning, and a greedy agent stands still. Rewards there are rare and frames recur, so novelty pays.
+FOR_CATEGORIES: dict[str, Values] = {
+    "fast": {"encoder": "cells", "gamma": 0.95, "novelty_bonus": 0.1, "novelty_steps": 100_000},
+    "paper": {"encoder": "tiles"},
+}
 
 _PLAIN_DQN: Values = {
     "n_step": 1,
@@ -138,6 +175,7 @@ _PAPER: dict[Kind, Values] = {
     },
     "atari": {
         "steps": 10_000_000,
+        "learning_rate": 2.5e-4,
         "replay_size": 1_000_000,
         "warmup_steps": 50_000,
         "target_sync_steps": 10_000,
@@ -164,11 +202,13 @@ _PAPER_BY_PRACTICE: dict[tuple[Kind, str], Values] = {
     ("maze", "iterative"): {"lock_practised": True},
 }
 
-# Two ways to measure one length: giving the first turns the preset's second off.
+# A setting that is given should hold, so it turns off those of the preset that would override it.
 _RIVALS = {
-    "steps": ("max_episodes", None),
-    "eval_episodes": ("eval_steps", 0),
-    "iteration_steps": ("iteration_episodes", None),
+    "steps": {"max_episodes": None},
+    "eval_episodes": {"eval_steps": 0, "eval_share": None},
+    "n_step": {"horizon_steps": 0},
+    "gamma": {"horizon_steps": 0},
+    "iteration_steps": {"iteration_episodes": None},
 }
 
 
@@ -189,13 +229,12 @@ def resolve(
     steps = _steps(chosen.get("steps", values["steps"]))
     values["schedule_steps"] = steps
     values.setdefault("eval_every", max(steps // 10, 10_000) if kind == "atari" else max(steps // 20, 100))
-    for name, (rival, off) in _RIVALS.items():
-        if name in chosen:
-            values[rival] = off
+    for name in _RIVALS.keys() & chosen.keys():
+        values |= _RIVALS[name]
     values = Settings().as_dict() | values | own.model_validate(own.presets.get((preset, kind), {})).model_dump()
     if preset == "fast":
         for name, length in marked(Length).items():
-            if length.share and name in values:
+            if length.share and values.get(name):
                 values[name] = min(values[name], max(int(steps * length.share), length.least))
         values["warmup_steps"] = min(values["warmup_steps"], steps - 1)
         values["replay_size"] = max(values["replay_size"], min(steps // 4, 1_000_000))
@@ -224,10 +263,10 @@ def scaled_down(settings: Settings, steps: int) -> Values:
 def _preset(kind: Kind, preset: str, practice: Any) -> Values:
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    values = {"steps": Settings().steps} | _FAST[kind]
-    if preset == "paper":
-        values |= _PLAIN_DQN | _PAPER[kind] | _PAPER_BY_PRACTICE.get((kind, str(practice)), {})
-    return values
+    values = {"steps": Settings().steps} | _SHARED[kind]
+    if preset == "fast":
+        return values | _FAST[kind]
+    return values | _PLAIN_DQN | _PAPER[kind] | _PAPER_BY_PRACTICE.get((kind, str(practice)), {})
 
 
 def _steps(value: Any) -> int:

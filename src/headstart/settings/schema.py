@@ -1,4 +1,7 @@
-"""Every setting, with its range and meaning. The values here are `fast` on vectors; presets.py changes them."""
+"""Every setting, with its range and meaning. presets.py changes the values.
+
+A run that was stored before a setting existed takes the value here, so a new setting starts switched off.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -95,6 +98,11 @@ class Settings(Frozen):
     steps_per_update: Annotated[float, Field(ge=0.01)] = 4
     warmup_steps: Annotated[Count, Length(0.1), RL_ONLY] = 1_000
     target_sync_steps: Annotated[PositiveCount, Length(0.1), RL_ONLY] = 256
+    average_steps: Annotated[Count, Length(0.02), RL_ONLY] = 0
+    action_gap: Annotated[float, Field(ge=0, lt=1), RL_ONLY] = 0.0
+    random_shifts: Annotated[bool, RL_ONLY] = False
+    weight_decay: Annotated[Rate, RL_ONLY] = 0.0
+    horizon_steps: Annotated[Count, Length(0.4), RL_ONLY] = 0
     gamma: Annotated[Fraction, PRACTICE] = 0.99
     n_step: Annotated[PositiveCount, Field(le=1000), PRACTICE] = 5
     greedy_n_step: bool = True
@@ -119,10 +127,12 @@ class Settings(Frozen):
     epsilon_steps: Annotated[PositiveCount, Length(0.5), RL_ONLY] = 15_000
     epsilon_tail: Annotated[Fraction | None, RL_ONLY] = None
     novelty_bonus: Annotated[Rate, RL_ONLY] = 0.0
+    novelty_steps: Annotated[PositiveCount | None, Length(0.5), RL_ONLY] = None
 
     # Evaluation
     eval_every: Annotated[PositiveCount, Length(), EVALUATION] = 5_000
     eval_episodes: Annotated[Count, EVALUATION] = 10
+    eval_share: Annotated[Positive | None, EVALUATION] = None
     eval_steps: Annotated[Count, Length(), EVALUATION] = 0
     eval_epsilon: Annotated[Fraction, EVALUATION] = 0.0
     test_episodes: Annotated[Count, EVALUATION] = 0

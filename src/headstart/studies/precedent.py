@@ -5,7 +5,7 @@ from typing import Any
 
 from headstart.envs.task import Task
 from headstart.methods.registry import find_method
-from headstart.settings.schema import MACHINE_SETTINGS
+from headstart.settings.schema import MACHINE_SETTINGS, Settings
 from headstart.studies.specs import RunSpec, fixed_defaults
 from headstart.training.folder import read_config
 
@@ -24,7 +24,8 @@ def settings_like(spec: RunSpec, model: RunSpec, run: Path) -> dict[str, Any]:
     """The settings that give `spec` the defaults that `run`, of `model`, began with. Empty if they are today's."""
     ours, theirs = spec.estimate.settings.as_dict(), model.estimate.settings.as_dict()
     # An extension changes the first, and drops the second.
-    stored = read_config(run).settings | {"steps": first_steps(model, run), "max_episodes": theirs["max_episodes"]}
+    stored = Settings().as_dict() | read_config(run).settings  # a setting that is newer than the run was off
+    stored |= {"steps": first_steps(model, run), "max_episodes": theirs["max_episodes"]}
     chosen = () if spec.key == model.key else (*spec.stated, *fixed_defaults(find_method(spec.method)))
     changed = {
         name: stored[name]

@@ -120,7 +120,7 @@ class SpecBuilder:
         stated = _with_steps(settings, steps)
         full = self._full(task, method, stated, [source.agent for source in sources])
         stated = {setting: full.as_dict()[setting] for setting in stated}
-        given = self._base(task) | stated
+        given = {"eval_share": None} | self._base(task) | stated  # a study is there to measure, so it skips no episode
         if asked and asked < full.steps:
             self.scaled_down = True
             given |= shortened(full, task, asked)

@@ -16,9 +16,11 @@ from headstart.training.phases import Session
 from headstart.training.run import Run, as_agent
 
 RANDOM_EPISODES = 20
+FEWEST_RANDOM_EPISODES = 3
 ENVS_FOR_TIMED_EVALUATION = 4
 MOST_FINAL_EPISODES = 200
 FINAL_EPISODES_IF_ALL_ALIKE = 30
+LUCK = 3  # standard errors
 
 Results = list[list[Episode]]  # for each task
 
@@ -45,7 +47,7 @@ class Evaluator(Stateful):
         self.best_score: float | None = None
         self.test_score: float | None = None
         self.random_scores: list[float] = []
-        self.episodes: int | None = None  # in the next evaluation, where that is fewer than the setting
+        self.episodes: int | None = None  # in the next evaluation
         self._settings, self._task, self._network = run.settings, run.task, network
         self._compute = replace(run.compute, precision="float32")  # so that scores are those of the agent file
         settings = run.settings
@@ -67,28 +69,30 @@ class Evaluator(Stateful):
         """Gives the episodes for the log. Nothing changes until all are played, so it can be interrupted."""
         run, stop_score = session.run, self._settings.stop_score
         random = [] if self.random_scores else self._random_play(session)
-        episodes = self._affordable(random) if random else self.episodes
+        episodes = self._affordable(random, self._protocol.episodes) if random else self.episodes
         protocol = replace(self._protocol, episodes=episodes or self._protocol.episodes)
         logged = results = self._play(session, self._policies, protocol, "evaluation", step)
-        if stop_score is not None and _score(results) >= stop_score and not budget_spent:
-            logged = results = self._thorough(
-                session, self._policies, protocol, "confirmation", step
-            )  # it may have been luck
+        if stop_score is not None and _score(results) >= stop_score and not budget_spent:  # it may have been luck
+            logged = results = self._thorough(session, self._policies, protocol, "confirmation", step, bar=stop_score)
         is_last = budget_spent or (stop_score is not None and _score(results) >= stop_score)
-        best_score = self.best_score
         if budget_spent:
             results = self._thorough(session, self._policies, protocol, "evaluation", step, results)
-        if is_last and best_score is not None and best_score > _score(results) and (run.folder / BEST_FILE).exists():
-            best = self._policies_of(Agent.load(run.folder / BEST_FILE).network)  # it was picked for its luck too
-            best_score = _score(
-                self._thorough(session, best, protocol, "evaluation" if budget_spent else "confirmation", step)
-            )
+        best_score = self.best_score
+        if is_last and best_score is not None and (run.folder / BEST_FILE).exists():
+            # The best agent so far was picked for its luck too. It plays again if luck cannot explain its lead.
+            noise = (_error(results) or 0) * math.sqrt(len(results[0]) / protocol.episodes)
+            if best_score > _score(results) + LUCK * noise:
+                best = self._policies_of(Agent.load(run.folder / BEST_FILE).network)
+                name = "evaluation" if budget_spent else "confirmation"
+                best_score = _score(self._thorough(session, best, protocol, name, step))
+            else:
+                best_score = None
         test = replace(self._protocol, episodes=run.settings.test_episodes, steps=0)
         self.test_score = (
             _score(self._play(session, self._policies, test, "test", step)) if is_last and test.episodes else None
         )
 
-        self.evaluated_at, self.episodes = step, self._affordable(logged)
+        self.evaluated_at, self.episodes = step, self._affordable(logged, self._protocol.episodes)
         if random:
             session.logs.metrics(step, "random/info", evaluation.mean_info(random[0]))
         self.random_scores = self.random_scores or list(map(evaluation.mean_score, random))
@@ -106,37 +110,46 @@ class Evaluator(Stateful):
         name: str,
         step: int,
         first: Results | None = None,
+        bar: float = -math.inf,
     ) -> Results:
-        """One evaluation, then as many more episodes as the run's length warrants."""
-        first = first or self._play(session, policies, protocol, name, step)
-        played = [episode for each in first for episode in each]
+        """One evaluation, then as many more episodes as the run's length warrants, unless it is clearly below `bar`."""
+        results = first or self._play(session, policies, protocol, name, step)
+        if protocol.steps or self._mostly_capped(results):
+            return results
         # Small networks act far faster than they learn, and so can afford more.
         budget = step // 10 if self._task.frames.is_image else min(step, max(step // 4, 5_000))
-        all_alike = all(len({(episode.score, episode.length) for episode in each}) == 1 for each in first)
-        most = FINAL_EPISODES_IF_ALL_ALIKE if all_alike else MOST_FINAL_EPISODES
-        more = min(most, int(budget / fmean(episode.length for episode in played))) - len(first[0])
-        if more <= 0 or protocol.steps or self._affordable(first):
-            return first
-        rest = self._play(session, policies, replace(protocol, episodes=more), name, step, "more")
-        return [some + others for some, others in zip(first, rest, strict=True)]
+        if share := self._settings.eval_share:
+            budget = min(budget, int(share * max(step / 2, 25_000)))
+        while _score(results) + LUCK * (_error(results) or 0) >= bar:
+            count, played = len(results[0]), [episode for each in results for episode in each]
+            all_alike = all(len({(episode.score, episode.length) for episode in each}) == 1 for each in results)
+            most = FINAL_EPISODES_IF_ALL_ALIKE if all_alike else MOST_FINAL_EPISODES
+            # A few at a time, since the first episodes may be far shorter than the rest.
+            more = min(most, int(budget / fmean(episode.length for episode in played)), 3 * count + 10) - count
+            if more <= 0:
+                break
+            rest = self._play(session, policies, replace(protocol, episodes=more), name, step, "more", count)
+            results = [some + others for some, others in zip(results, rest, strict=True)]
+        return results
 
-    def _affordable(self, results: Results) -> int | None:
-        """Where episodes run to the cap, an evaluation plays about as many steps as lie between two."""
-        settings = self._settings
-        capped = [
-            episode.length >= settings.max_episode_steps and episode.cut_short for each in results for episode in each
-        ]
-        if fmean(capped) <= 0.5:
-            return None
-        return min(settings.eval_episodes, max(1, settings.eval_every // settings.max_episode_steps))
+    def _mostly_capped(self, results: Results) -> bool:
+        cap = self._settings.max_episode_steps
+        return fmean(episode.length >= cap and episode.cut_short for each in results for episode in each) > 0.5
+
+    def _affordable(self, results: Results, most: int) -> int:
+        """How many episodes like these fit in an evaluation, up to `most`."""
+        share = self._settings.eval_share or (1 if self._mostly_capped(results) else None)
+        length = fmean(episode.length for each in results for episode in each)
+        return min(most, max(1, int(share * self._settings.eval_every / length))) if share else most
 
     def _random_play(self, session: Session) -> Results:
-        """One episode comes first, since on an endless env each of them runs to the cap."""
-        count = self._protocol.episodes if self._task.kind == "atari" else RANDOM_EPISODES
-        protocol = replace(self._protocol, episodes=count, epsilon=1.0, steps=0)
-        if self._task.time_limit is None and self._task.kind != "atari":
+        """One episode comes first where they may be long: on an endless env, each of them runs to the cap."""
+        is_atari = self._task.kind == "atari"
+        protocol = evaluation.Protocol(self._protocol.episodes if is_atari else RANDOM_EPISODES, epsilon=1.0)
+        if not is_atari and (self._task.time_limit is None or self._settings.eval_share):
             pilot = self._play(session, self._policies, replace(protocol, episodes=1), "random")
-            protocol = replace(protocol, episodes=self._affordable(pilot) or count)
+            fewest = 1 if self._mostly_capped(pilot) else FEWEST_RANDOM_EPISODES
+            protocol = replace(protocol, episodes=max(fewest, self._affordable(pilot, protocol.episodes)))
             if protocol.episodes == 1:
                 return pilot
         return self._play(session, self._policies, protocol, "random")

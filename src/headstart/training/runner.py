@@ -174,7 +174,7 @@ class Runner:
             self._log_marks = logs.commit()
             state = {"phase": self._phases[0][0], "logs": self._log_marks, "components": state_of(run.components)}
             self._checkpoints.save(state | {"events": [event.stored() for event in self._events]})
-            as_agent(run, self.training.network, self.training.steps).save(run.folder / AGENT_FILE)
+            as_agent(run, self.training.agent, self.training.steps).save(run.folder / AGENT_FILE)
         write_summary(run.folder, summary := self._summary(status))
         self._saved_at = time.monotonic()
         return summary

@@ -33,13 +33,16 @@ class Periodic(Protocol):
 class Training(Stateful):
     saved_attributes = ("network", "loop", "evaluator", "episodes", "recent_scores", "recent_infos")
 
-    def __init__(self, run: Run, network: Network, loop: Loop, periodic: Sequence[Periodic] = ()) -> None:
-        self.network = network
+    def __init__(
+        self, run: Run, network: Network, loop: Loop, periodic: Sequence[Periodic] = (), agent: Network | None = None
+    ) -> None:
+        """`agent` is the network to evaluate and save, if that is not the one that learns."""
+        self.network, self.agent = network, agent or network
         self.loop = loop
         self.episodes = 0
         self.recent_scores: list[float] = []
         self.recent_infos: list[list[tuple[str, float]]] = []  # pairs, as a checkpoint gives some keys a meaning
-        self.evaluator = Evaluator(run, network)
+        self.evaluator = Evaluator(run, self.agent)
         self.settings, self._ledger, self._periodic = run.settings, run.ledger, periodic
 
     @property

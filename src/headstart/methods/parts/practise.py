@@ -58,7 +58,7 @@ def practice_phases(run: Run, training: Training, q_learner: QLearner, observers
 
     def from_practice(layers: list[str]) -> Phase:
         return Do(
-            "practice", lambda: (copy_layers(column, network.top, layers), q_learner.td.sync_target()), "from_practice"
+            "practice", lambda: (copy_layers(column, network.top, layers), q_learner.sync_target()), "from_practice"
         )
 
     def fit(iteration: int) -> Phase:

@@ -48,10 +48,11 @@ def dqn_phases(
     may_widen = inputs_learn or len(network.columns) - 1 not in network.inheritance.normalisers
     widening = input_range(network, inputs_learn and not settings.lock_practised) if may_widen else []
     actor.observers += [*widening, *filter(None, [learner.td.reward_scale])]
-    training = run.keep(TRAINING, Training(run, network, Loop([actor], learner), periodic))
+    agent = run.keep("average", learner.average).network if learner.average else network
+    training = run.keep(TRAINING, Training(run, network, Loop([actor], learner), periodic, agent))
     return [
         fit_normalisers(run, network, *filter(None, [policy.network])),
-        Do("start-up", learner.td.sync_target),
+        Do("start-up", learner.sync_target),
         *(practice_phases(run, training, learner, widening) if settings.practice != "none" else []),
         Train(training),
     ]
