@@ -15,10 +15,10 @@ FIRST_WEIGHT = "columns.0.layers.dense1.weight"
 
 
 def test_a_shift_moves_a_whole_stack_and_fills_with_zeros():
-    stacks = torch.arange(1, 1 + 81 * 2 * 6 * 7 * 3).view(81, 2, 6, 7, 3)
-    offsets = torch.cartesian_prod(torch.arange(9), torch.arange(9))
-    moved = shifted(stacks, (offsets + 0.5) / 9).numpy()
-    padded = np.pad(stacks, [(0, 0), (0, 0), (4, 4), (4, 4), (0, 0)])
+    stacks = torch.arange(1, 1 + 9 * 2 * 6 * 7 * 3).view(9, 2, 6, 7, 3)
+    offsets = torch.cartesian_prod(torch.arange(3), torch.arange(3))
+    moved = shifted(stacks, (offsets + 0.5) / 3).numpy()
+    padded = np.pad(stacks, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)])
     for index, (down, across) in enumerate(offsets):
         np.testing.assert_array_equal(moved[index], padded[index, :, down : down + 6, across : across + 7])
 

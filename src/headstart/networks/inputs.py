@@ -13,7 +13,7 @@ from headstart.networks.spec import EncoderSpec
 # lateral's input under its layer's name.
 Inputs = dict[str, Tensor]
 INPUT, GAIN = "input", "gain"
-LARGEST_SHIFT = 4  # pixels, each way
+LARGEST_SHIFT = 1  # pixels each way. The usual 4 blur what games like Pong depend on: exactly where a thing is
 
 
 class Reader:
@@ -69,7 +69,7 @@ def shifted(stacks: Tensor, shift: Tensor) -> Tensor:
     # A crop lies in one stretch of memory, and copying that is several times quicker than indexing its rows.
     length = sample - 2 * LARGEST_SHIFT * (row + column)
     stretches = padded.flatten().unfold(0, length, 1).index_select(0, starts)
-    return stretches.as_strided(stacks.shape, (length, frame, row, column, 1))
+    return stretches.as_strided(stacks.shape, (length, frame, row, column, 1)).contiguous()
 
 
 def with_gain_applied(inputs: Inputs) -> Inputs:

@@ -41,7 +41,7 @@ _FAST: dict[Kind, Values] = {
         "target_sync_steps": 32,
         "average_steps": 600,
         "gamma": 0.995,
-        "action_gap": 0.5,
+        "action_gap": 0.9,
         "learning_rate": 2.5e-3,
         "epsilon_end": 0.1,
         "epsilon_steps": 2_000,
