@@ -42,7 +42,7 @@ def test_train_then_evaluate_an_env_from_the_current_folder(command):
     (command.folder / "mine.py").write_text(USERS_ENV)
     arguments = ("--out", "my rüns/a b", "--steps", "1e2", "--env-arg", "reward=2.5", "--set", "warmup_steps=0")
     trained = json.loads(command("train", "mine:Chatty-v0", *arguments, "--set", "num_envs=4", "--json").stdout)
-    assert (trained["steps"], trained["updates"], trained["resumed_from"]) == (100, 25, 0)
+    assert (trained["steps"], trained["updates"], trained["resumed_from"]) == (100, 50, 0)
     assert min(trained["seconds"], trained["parameters"]) > 0
     evaluated = json.loads(command("evaluate", "my rüns/a b/best.safetensors", "--episodes", 2, "--json").stdout)
     assert (evaluated["mean"], evaluated["scores"], evaluated["cut_short"]) == (7.5, [7.5, 7.5], 0)

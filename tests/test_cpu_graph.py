@@ -197,14 +197,14 @@ def test_a_change_in_torchs_private_parts_leaves_a_run_right(tmp_path, monkeypat
     assert_close_weights(headstart.train("CartPole-v1", tmp_path, **WIDE), plain)
 
 
-FUSED_ADAM = torch._fused_adam_
+FUSED_ADAM = torch._fused_adamw_
 
 
 @pytest.mark.parametrize(
     "kernel", [None, fail, lambda *_, **__: None, lambda *tensors, grad_scale, **rest: FUSED_ADAM(*tensors, **rest)]
 )
 def test_adam_does_without_its_fused_kernel(tmp_path, monkeypatch, plain, kernel):
-    monkeypatch.setattr(torch, "_fused_adam_", kernel)
+    monkeypatch.setattr(torch, "_fused_adamw_", kernel)
     assert not _fused_adam_works(CPU)
     assert_close_weights(headstart.train("CartPole-v1", tmp_path, **WIDE), plain)
 

@@ -44,6 +44,8 @@ def test_a_study_is_reported_and_takes_another_seed(tmp_path, version):
     assert not headstart.study(stored / "study.toml", stored / "study", seeds=2, jobs=1, device="cpu").errors
     assert (len(agents), len(list(stored.glob("study/runs/*")))) == (3, 6)
     assert all(path.read_bytes() == content for path, content in agents.items())
+    added = [headstart.load(run).origin.settings for run in stored.glob("study/runs/*seed1*")]
+    assert {(each["action_gap"], each["average_steps"], each["gamma"]) for each in added} == {(0, 0, 0.99)}
 
 
 def test_a_run_on_a_grid_keeps_its_margin_and_its_reading(stored):

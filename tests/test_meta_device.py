@@ -15,7 +15,7 @@ from headstart.training.run import Run
 from headstart.training.sources import open_source
 
 # torch has a meta kernel for fused Adam only with a plain number as the rate. It works in place and returns nothing.
-torch.library.register_fake("aten::_fused_adam_.tensor_lr", lambda *_, **__: None)
+torch.library.register_fake("aten::_fused_adamw_.tensor_lr", lambda *_, **__: None)
 
 
 def updates_made(env, method="dqn", sources=(), preset="fast", **given):
@@ -28,7 +28,7 @@ def updates_made(env, method="dqn", sources=(), preset="fast", **given):
     learners = [each for each in found if isinstance(each, Learner)]
     for learner in learners:
         scalars = learner.schedule(0) | {"teacher_weight": 1.0}
-        draws = torch.empty(2, 2, learner.batch_size, dtype=torch.float64, device=META)
+        draws = torch.empty(6 if learner.random_shifts else 2, 2, learner.batch_size, dtype=torch.float64, device=META)
         learner.update(list(scalars), draws, torch.empty(len(scalars), device=META))
         assert learner.optimizer.loss.is_meta
     return len(learners)

@@ -46,7 +46,7 @@ def test_the_action_gap_grows_and_the_best_value_stays(tmp_path, share, gap):
 @pytest.mark.parametrize(("horizon_steps", "gamma"), [(10**9, 0.97), (200, 0.99)])
 def test_values_follow_the_discount_of_the_moment(tmp_path, horizon_steps, gamma):
     env = partial(Counter, lengths=(50,), stride=0)  # it looks the same and pays 1 for ever
-    given = {"horizon_steps": horizon_steps, "n_step": 10, "target_sync_steps": 8, "learning_rate": 0.05}
+    given = {"horizon_steps": horizon_steps, "gamma": 0.99, "n_step": 10, "target_sync_steps": 8, "learning_rate": 0.05}
     run = headstart.train(env, tmp_path, steps=3000, steps_per_update=1, **given | TINY_MLP)
     assert headstart.load(run).q_values(np.zeros(1, np.float32)).max() == pytest.approx(1 / (1 - gamma), rel=0.05)
 

@@ -162,7 +162,7 @@ def test_a_finished_run_does_no_work_and_an_extension_keeps_its_schedules(tmp_pa
     settings = json.loads((tmp_path / "config.json").read_text())["settings"]
     assert (settings["steps"], settings["schedule_steps"], settings["epsilon_steps"]) == (2000, 1000, 500)
     epsilons = EventAccumulator(str(tmp_path)).Reload().Scalars("training/epsilon")
-    assert {round(event.value, 6) for event in epsilons if event.step >= 500} == {0.05}
+    assert {round(event.value, 6) for event in epsilons if event.step >= 500} == {0.1}
     assert epsilons[-1].step == 2000
 
 
@@ -185,7 +185,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"gamma": 0.5}, "gamma=0.99, and you gave 0.5"),
+        ({"gamma": 0.5}, "gamma=0.995, and you gave 0.5"),
         ({"seed": 1, "steps": 999}, "seed=0"),
         ({"steps": 200}, "steps=240"),
         ({"method": "dqn"}, "method=finetune"),

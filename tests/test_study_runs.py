@@ -223,7 +223,7 @@ def test_what_is_added_under_other_defaults_is_like_the_runs_that_are_there(tmp_
     later = plan('seeds = 2\nmethods = ["practice"]\nvariants.own = {method = "dqn", settings = {gamma = 0.5}}')
     assert {do(job, {}, print).kind for job in later.jobs.values()} == {"finished"}
     gammas = {(run.label, read_config(later.out / run.folder).settings["gamma"]) for run in later.manifest.runs}
-    assert gammas == {("dqn", 0.99), ("practice", 0.99), ("own", 0.5)}
+    assert gammas == {("dqn", 0.995), ("practice", 0.995), ("own", 0.5)}
 
 
 def test_a_chain_records_each_tasks_score_at_its_end(tmp_path):

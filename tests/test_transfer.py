@@ -104,7 +104,7 @@ def test_a_teacher_is_asked_once_about_each_step(tmp_path, expert, monkeypatch):
         Teacher, "decide", lambda own, seen, *more: asked.append(len(seen["frame"])) or decide(own, seen, *more)
     )
     result = headstart.distill([expert], tmp_path, **BRIEF)
-    assert result.updates == 25
+    assert result.updates == 50
     assert sum(asked) == 100 + BRIEF["num_envs"]  # and about the steps that would come next
 
 

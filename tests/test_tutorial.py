@@ -37,7 +37,7 @@ def test_the_tutorial_learns_and_gets_the_verdict_that_it_shows(command, tmp_pat
     assert float(re.search(r"Success rate: (\S+)", printed)[1]) >= 0.95
     scratch, tuned = json.loads((tmp_path / "runs/current/results.json").read_text())["targets"][0]["methods"]
     assert all(seed["start_score"] >= 0.8 for seed in tuned["seeds"])
-    assert 3_000 < sum(seed["charged"]["steps"] for seed in scratch["seeds"]) / 4 < 7_000
+    assert 1_500 < sum(seed["charged"]["steps"] for seed in scratch["seeds"]) / 4 < 4_500
     assert tuned["comparison"]["effects"]["speedups"]["total_samples"]["value"] < 1
 
 

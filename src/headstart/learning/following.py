@@ -3,6 +3,7 @@
 import copy
 
 import torch
+from torch import Tensor
 
 from headstart.learning.state import Stateful
 from headstart.networks.column import Column
@@ -12,7 +13,7 @@ from headstart.networks.network import Network
 class Follower:
     def __init__(self, leader: Column) -> None:
         self.column = copy.deepcopy(leader).requires_grad_(False)
-        self._weights = list(self.column.parameters()), list(leader.parameters())
+        self._weights: tuple[list[Tensor], list[Tensor]] = list(self.column.parameters()), list(leader.parameters())
         self._buffers = [[each.value_scale, each.reward_size, *each.layers.buffers()] for each in (self.column, leader)]
 
     @torch.no_grad()

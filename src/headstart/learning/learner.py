@@ -96,7 +96,10 @@ class Learner(Stateful):
             self.updates += count
 
     def update(self, names: Sequence[str], draws: Tensor, values: Tensor) -> None:
-        """A group of updates, one for each row of `draws`. All that varies comes in as tensors."""
+        """A group of updates. `draws` is [2 for the sampler and any 4 for shifts, updates, batch].
+
+        All that varies comes in as tensors.
+        """
         scalars = dict(zip(names, values.to(self.compute.device), strict=True))
         shares, count = draws.chunk(len(self.samplers), dim=2), draws.shape[1]
         numbers, inputs, fields = zip(

@@ -111,7 +111,9 @@ def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any
 def _for_parts(task: Task, preset: str) -> dict[str, Any]:
     # A vector beside a picture usually holds what a stack would show, and older frames are then only more to memorise.
     stack = {"frame_stack": 1} if "vector" in task.other_frames else {}
-    return stack | (FOR_CATEGORIES.get(preset, {}) if task.frames.categories else {})
+    # The network does not see a mask, so what is lowered as second best here may be the best legal action elsewhere.
+    gap = {"action_gap": 0} if task.masked else {}
+    return stack | (FOR_CATEGORIES.get(preset, {}) if task.frames.categories else {}) | gap
 
 
 def _with_episode_cap(settings: Settings, tasks: Sequence[Task], chosen: Container[str]) -> Settings:

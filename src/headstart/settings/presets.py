@@ -203,7 +203,7 @@ _PAPER_BY_PRACTICE: dict[tuple[Kind, str], Values] = {
 }
 
 # A setting that is given should hold, so it turns off those of the preset that would override it.
-_RIVALS = {
+_RIVALS: dict[str, Values] = {
     "steps": {"max_episodes": None},
     "eval_episodes": {"eval_steps": 0, "eval_share": None},
     "n_step": {"horizon_steps": 0},

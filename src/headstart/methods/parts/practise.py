@@ -57,9 +57,11 @@ def practice_phases(run: Run, training: Training, q_learner: QLearner, observers
         return Do("practice", partial(copy_layers, network.top, column, layers), "to_practice")
 
     def from_practice(layers: list[str]) -> Phase:
-        return Do(
-            "practice", lambda: (copy_layers(column, network.top, layers), q_learner.sync_target()), "from_practice"
-        )
+        def hand_over() -> None:
+            copy_layers(column, network.top, layers)
+            q_learner.sync_target()
+
+        return Do("practice", hand_over, "from_practice")
 
     def fit(iteration: int) -> Phase:
         return Fit("practice", learner, settings.practice_updates + iteration * settings.iteration_updates, "practice")
