@@ -11,8 +11,8 @@ from headstart.learning.device import META
 from headstart.learning.learner import Learner
 from headstart.methods.configure import Request, config_for
 from headstart.methods.registry import find_method
+from headstart.sources.opening import open_source
 from headstart.training.run import Run
-from headstart.training.sources import open_source
 
 # torch has a meta kernel for fused Adam only with a plain number as the rate. It works in place and returns nothing.
 torch.library.register_fake("aten::_fused_adamw_.tensor_lr", lambda *_, **__: None)

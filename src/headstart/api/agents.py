@@ -13,14 +13,17 @@ from headstart.envs.task import EnvLike, Task, find_spec, open_task
 from headstart.errors import UsageError
 from headstart.interchange.video import ENCODINGS, SIGNATURE, filmed_env
 from headstart.learning.device import Compute, choose_device
-from headstart.learning.policies import Greedy
+from headstart.learning.policies import Greedy, Policy
 from headstart.networks.actions import match_actions
-from headstart.networks.agent import Agent
+from headstart.networks.agent import Agent, Origin
 from headstart.networks.transfer import check_can_see, for_task
 from headstart.seeding import derive_seed
+from headstart.settings.presets import resolve
 from headstart.settings.schema import validate
+from headstart.sources.opening import SourceLike, needs_a_task, open_source
 from headstart.storage import PathLike
 from headstart.training import evaluation
+from headstart.training.episode_cap import episode_cap
 from headstart.training.progress import OnProgress, Progress
 from headstart.training.sources import AgentLike, open_agent
 
@@ -76,7 +79,7 @@ def load(
 
 
 def evaluate(
-    source: AgentLike,
+    source: SourceLike,
     env: EnvLike | None = None,
     *,
     env_args: Mapping[str, Any] | None = None,
@@ -95,20 +98,16 @@ def evaluate(
     if not given.eval_episodes:
         raise UsageError("--episodes must be at least 1.")
     compute = Compute(choose_device(device), graphs=True)
-    agent = load(source, env, env_args, wrappers)
-    task, cap = agent.task, agent.origin.max_episode_steps
+    policy, task, origin = _player(source, env, env_args, wrappers, compute)
     task.check_can_make()
-    protocol = evaluation.Protocol(given.eval_episodes, agent.origin.eval_epsilon)
-    policy = Greedy(agent.network, compute, agent.task_index)
+    protocol, cap = evaluation.Protocol(given.eval_episodes, origin.eval_epsilon), origin.max_episode_steps
     count = min(protocol.episodes, evaluation.MOST_ENVS)
 
     def tick(done: int) -> None:
         if progress:
             progress(Progress("evaluation", done, protocol.episodes, "episodes"))
 
-    envs = EnvBatch(
-        task, count, 0, stack=agent.network.stack, max_steps=cap, in_workers=task.is_slow, preset=agent.origin.preset
-    )
+    envs = EnvBatch(task, count, 0, stack=policy.stack, max_steps=cap, in_workers=task.is_slow, preset=origin.preset)
     file = None if video is None else Path(video).expanduser()
     with ExitStack() as filming, closing(envs), compute.in_use(compute.threads_for(task)):
         if file:
@@ -127,6 +126,26 @@ def evaluate(
         info=evaluation.mean_info(played),
         video=str(file) if file else None,
     )
+
+
+def _player(
+    source: SourceLike,
+    env: EnvLike | None,
+    env_args: Mapping[str, Any] | None,
+    wrappers: Sequence[Any] | None,
+    compute: Compute,
+) -> tuple[Policy, Task, Origin]:
+    """A source's policy, the task that it is to play, and the rules of its evaluation."""
+    if not needs_a_task(source):
+        agent = load(source, env, env_args, wrappers)
+        return Greedy(agent.network, compute, agent.task_index), agent.task, agent.origin
+    task = None if env is None else open_task(env, env_args, wrappers=wrappers or ())
+    if isinstance(opened := open_source(source, task), Agent):
+        return _player(opened, None, None, None, compute)
+    assert task
+    usual = resolve(task.kind, "fast", {})
+    origin = Origin(method=opened.name, eval_epsilon=usual.eval_epsilon, max_episode_steps=episode_cap(task, usual))
+    return opened.policy(task, compute, usual.temperature)[0], task, origin
 
 
 def _task_like(agent: Agent, env: EnvLike, env_args: Mapping[str, Any] | None, wrappers: Sequence[Any] | None) -> Task:

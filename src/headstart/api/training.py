@@ -13,11 +13,11 @@ from headstart.errors import UsageError
 from headstart.methods.configure import Request
 from headstart.methods.launch import launch
 from headstart.settings.layers import is_user_encoder
+from headstart.sources.opening import SourceLike, needs_a_task
 from headstart.storage import PathLike
 from headstart.training.events import Callback
 from headstart.training.folder import read_config
 from headstart.training.progress import OnProgress, Progress
-from headstart.training.sources import SourceLike
 
 
 def train(
@@ -36,7 +36,7 @@ def train(
 ) -> RunResult:
     """Train an agent on a Gymnasium id, or on what a factory makes, into the folder `out`.
 
-    The method is `dqn` and the preset `fast` unless given. Any setting, such as `steps`, `seed` or `device`, can be a
+    The method is `dqn`, or `auto` with sources, and the preset `fast`. Any setting, such as `steps` or `seed`, can be a
     keyword or a key of `settings`. Called again on the same folder, it continues, extends or just returns the run.
     `callback` gets each episode and evaluation, and stops the run by returning False.
     """
@@ -77,7 +77,8 @@ def _launch(request: Request, progress: OnProgress | None, callback: Callback | 
 
 
 def _listed(sources: Sequence[SourceLike] | SourceLike) -> Sequence[SourceLike]:
-    return [sources] if isinstance(sources, str | os.PathLike) or not isinstance(sources, Iterable) else list(sources)
+    is_one = isinstance(sources, str | os.PathLike) or needs_a_task(sources) or not isinstance(sources, Iterable)
+    return [sources] if is_one else list(sources)
 
 
 def _merged(settings: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:

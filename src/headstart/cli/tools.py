@@ -38,14 +38,14 @@ def inspect(
 
 
 def import_sb3(
-    model: Annotated[Path, Argument(help="The zip that Stable-Baselines3's DQN.save wrote.")],
+    model: Annotated[Path, Argument(help="The zip that Stable-Baselines3's save wrote.")],
     env: Annotated[str, Option(help="The Gymnasium id that it was trained on.")],
     out: Annotated[Path, Option(help="A new or empty folder.")],
     env_args: options.EnvArg = None,
     wrappers: options.Wrapper = None,
     as_json: options.Json = False,
 ) -> None:
-    """Make a source of a Stable-Baselines3 DQN."""
+    """Make an agent of a Stable-Baselines3 DQN, QR-DQN, PPO or A2C."""
     with working():
         result = headstart.import_sb3(
             model, env, out, env_args=parse_assignments("--env-arg", env_args), wrappers=wrappers or ()

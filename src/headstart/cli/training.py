@@ -16,14 +16,14 @@ from headstart.text import format_score
 if TYPE_CHECKING:
     from headstart.api.results import RunResult
 
-METHODS = f"{', '.join(BUILT_IN)}, or module:name. The first by default."
+METHODS = f"{', '.join(BUILT_IN)}, or module:name. dqn by default, or auto with --from."
 
 
 def train(
     env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.")],
     out: options.Out,
     method: Annotated[str | None, Option(help=METHODS)] = None,
-    sources: Annotated[list[Path] | None, Option("--from", help="An agent to reuse.")] = None,
+    sources: Annotated[list[str] | None, Option("--from", metavar="SOURCE", help=options.SOURCES)] = None,
     preset: options.Preset = None,
     steps: options.Steps = None,
     seed: options.Seed = None,
@@ -72,8 +72,10 @@ def distill(
 
 
 def evaluate(
-    source: options.Source,
-    env: Annotated[str | None, Option(help="Another task to play, or one of a student's.")] = None,
+    source: Annotated[str, Argument(help=options.SOURCES)],
+    env: Annotated[
+        str | None, Option(help="The task, if the source is no agent. Or another task to play, or one of a student's.")
+    ] = None,
     env_args: options.EnvArg = None,
     wrappers: options.Wrapper = None,
     episodes: Annotated[int, Option(help="Episodes to play.")] = 10,

@@ -53,6 +53,13 @@ class ActionSpace(Frozen):
             return self.starts[0] + index
         return np.add(np.unravel_index(index, self.sizes), self.starts).astype(self.dtype).reshape(self.shape)
 
+    def index(self, action: Any) -> int:
+        """The inverse of `action`. Raises ValueError for anything that is not one."""
+        entries = np.ravel(action).astype(float)
+        if len(entries) != len(self.sizes) or (entries % 1).any():
+            raise ValueError("it is no action")
+        return int(np.ravel_multi_index(tuple(entries.astype(int) - self.starts), self.sizes))
+
     def legal(self, mask: Any) -> np.ndarray:
         """One truth value for each action, from a mask of all actions or from one for each entry of an action."""
         if mask is None:

@@ -43,6 +43,12 @@ class Step(NamedTuple):
     finished: list[Episode]
 
 
+class Observed(Observation):
+    """The stacks of some envs. `own` has the newest observation of each, as the env gave it."""
+
+    own: list[Any]
+
+
 @dataclass
 class _Journal:
     """An env's state is its last seed and the actions since."""
@@ -80,10 +86,17 @@ class EnvBatch:
         self._steps_between_seeds = ATARI_STEPS_BETWEEN_SEEDS if task.kind == "atari" else 0
         self._journals = [_Journal() for _ in range(count)]
         self._envs: list[AsyncEnv] = []
+        self._own: dict[int, Any] = dict.fromkeys(range(count))
 
     @property
     def has_started(self) -> bool:
         return bool(self._envs and self._journals[0].seedings)
+
+    def observed(self, indices: list[int] | None = None) -> Observed:
+        """Of all the envs, or of some."""
+        seen = Observed(self.stacks if indices is None else {name: each[indices] for name, each in self.stacks.items()})
+        seen.own = [self._own[index] for index in indices or self._own]
+        return seen
 
     def newest_frames(self, rows: Any = slice(None)) -> Observation:
         return {name: stacks[rows, -1] for name, stacks in self.stacks.items()}
@@ -157,6 +170,7 @@ class EnvBatch:
                 *[self._envs[index].receive() for index in indices], strict=True
             )
             frames = self._frames(observations)
+        self._own.update(zip(indices, observations, strict=True))
         rows = slice(indices.start, indices.stop) if isinstance(indices, range) else indices
         for name, stacks in self.stacks.items():
             stacks[rows, :-1], stacks[rows, -1] = stacks[rows, 1:], frames[name]
@@ -198,7 +212,8 @@ class EnvBatch:
         journal = self._journals[index]
         seed = derive_seed(self._seed, index, journal.seedings) if reseed else None
         with blaming(self.task.env):
-            for name, frames in self._frames([self._envs[index].reset(seed)]).items():
+            self._own[index] = self._envs[index].reset(seed)
+            for name, frames in self._frames([self._own[index]]).items():
                 self.stacks[name][index] = frames[0]
         journal.score, journal.length, journal.life_begins = 0.0, 0, True
 

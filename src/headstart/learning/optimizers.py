@@ -43,6 +43,11 @@ class Optimizer(Stateful):
         identities = set(map(id, parameters))
         self.locked = [name for name, each in self.parameters.items() if id(each) in identities or name in self.locked]
 
+    def forget(self) -> None:
+        """Go on as if no step had been taken."""
+        for tensor in (self.count, *self.first_moments.values(), *self.second_moments.values()):
+            tensor.zero_()
+
     def step(self, loss: Tensor, rate: Tensor, measure: bool = False) -> Tensor:
         """With `measure`, it gives the gradient's norm before any clipping."""
         names = [name for name in self.parameters if name not in self.locked]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from headstart.envs.actions import random_actions
+from headstart.envs.batch import Episode
 from headstart.envs.observations import FRAME, MASK, Observation
 from headstart.learning.calls import DeviceCall, download
 from headstart.learning.device import Compute
@@ -36,6 +37,9 @@ class Policy:
     def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
         """Start on a batch of stacks. The function returned waits for the answer, so that a GPU can work meanwhile."""
         raise NotImplementedError
+
+    def episode_ended(self, episode: Episode, step: int) -> None:
+        """Called by an actor, for a policy that follows how its episodes go. `step` is the last of the round."""
 
     def scalars(self, step: int) -> dict[str, float]:
         """What is worth logging."""

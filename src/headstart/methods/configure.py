@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,10 @@ from headstart.methods.registry import Method, find_method, load_built_in
 from headstart.settings.layers import is_user_encoder
 from headstart.settings.presets import FOR_CATEGORIES, maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
+from headstart.sources.opening import SourceLike, names_code, needs_a_task, open_source
 from headstart.training.episode_cap import episode_cap
 from headstart.training.folder import RunConfig, kept_source
-from headstart.training.sources import Source, SourceLike, open_source
+from headstart.training.sources import Source
 
 DISTILL = Method("distill", distill, "some")
 
@@ -40,6 +41,11 @@ class Request:
     wrappers: Sequence[Any] = ()
     task: Task | None = None  # `env`, if it has been opened already
 
+    @property
+    def method_name(self) -> str:
+        """For a new run."""
+        return self.method or ("auto" if self.sources else "dqn")
+
 
 def method_of(request: Request, name: str) -> Method:
     load_built_in()  # their settings may be given to any method
@@ -47,15 +53,17 @@ def method_of(request: Request, name: str) -> Method:
 
 
 def new_config(request: Request) -> tuple[RunConfig, list[Source]]:
-    method_of(request, request.method or "dqn").check_source_count(len(request.sources))
-    sources = [open_source(source) for source in request.sources]
+    method_of(request, request.method_name).check_source_count(len(request.sources))
+    if request.env is not None and not request.task and any(map(needs_a_task, request.sources)):
+        request = replace(request, task=_open_task(request, request.env, request.env_args, "auto", request.wrappers))
+    sources = [open_source(source, request.task) for source in request.sources]
     records = tuple(source.record() for source in sources)
     return config_for(request, sources).model_copy(update={"sources": records}), sources
 
 
 def config_for(request: Request, sources: Sequence[Source]) -> RunConfig:
     """All of a new run's config but the records of its sources."""
-    name = DISTILL.name if request.env is None else request.method or "dqn"
+    name = DISTILL.name if request.env is None else request.method_name
     method, preset = method_of(request, name), request.preset or "fast"
     for source in (each for each in sources if method.needs not in each.offers):
         raise UsageError(f"The method {name} needs a source's {method.needs}, and {source.name} has none.")
@@ -136,8 +144,9 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
     method_of(request, request.method or "dqn")  # so that its settings are known
     if is_user_encoder(encoder := stored.settings["encoder"]):  # a stranger's run may name it
         references.bound(encoder if request.settings.get("encoder") == encoder else Stored(encoder), nn.Module)
-    settings, sources = _continued_settings(request, stored), _continued_sources(request, stored)
+    settings = _continued_settings(request, stored)
     if request.env is None:
+        sources = _continued_sources(request, stored, None)
         tasks = tuple(lesson.task for lesson in lessons(sources))
     else:
         task = _open_task(
@@ -153,6 +162,7 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
                 "Give the same task to continue that run, or another --out to start a new one."
             )
         tasks = (stored.tasks[0].model_copy(update={"factory": task.factory}),)
+        sources = _continued_sources(request, stored, task)
     return stored.model_copy(update={"tasks": tasks, "settings": settings}), sources
 
 
@@ -185,18 +195,22 @@ def _open_task(
     return open_task(env, env_args, layout, wrappers)
 
 
-def _continued_sources(request: Request, stored: RunConfig) -> list[Source]:
+def _continued_sources(request: Request, stored: RunConfig, task: Task | None) -> list[Source]:
     if request.sources:
         _check_same(request, "number of sources", len(request.sources), len(stored.sources))
     sources = []
     for index, record in enumerate(stored.sources):
         given, kept = request.sources[index] if request.sources else record.path, kept_source(request.out, index)
         is_gone = isinstance(given, str | os.PathLike) and Path(given) == Path(record.path) and not Path(given).exists()
-        source = open_source(kept if kept.exists() and (is_gone or not request.sources) else given)
+        if not (request.sources or kept.exists() or Path(given).exists()) or (
+            not request.sources and names_code(given)
+        ):
+            raise UsageError(f"{request.out} began with the source {record.path}, which is not stored. Give it again.")
+        source = open_source(kept if kept.exists() and (is_gone or not request.sources) else given, task)
         if source.digest() != record.digest:
             raise UsageError(
-                f"The source {source.name} differs from the one that {request.out} began with. Give that one, which "
-                f"is kept as {kept}, or another --out to start a new run."
+                f"The source {source.name} differs from the one that {request.out} began with. Give that one"
+                f"{f', which is kept as {kept}' if kept.exists() else ''}, or another --out to start a new run."
             )
         source.name = record.path
         sources.append(source)

@@ -21,6 +21,7 @@ SourceCount = Literal["none", "one", "some", "any"]
 # Each is registered by the module of its name, in this package.
 BUILT_IN = (
     "dqn",
+    "auto",
     "practice",
     "iterative-practice",
     "finetune",

@@ -161,7 +161,9 @@ class Agent:
         if not path.exists():
             raise UsageError(f"There is no run folder or agent file at {path}.")
         if path.suffix == ".zip":
-            raise UsageError(f"{path} looks like a Stable-Baselines3 model. Convert it with `headstart import`.")
+            raise UsageError(
+                f"{path} looks like a Stable-Baselines3 model. Give its env, or convert it with `headstart import`."
+            )
         file = path / AGENT_FILE if path.is_dir() else path
         arrays, document = storage.read_arrays(file, "agent")
         with storage.reading(file, RuntimeError, IndexError, ZeroDivisionError):

@@ -12,11 +12,11 @@ from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import AGENT_FILE
 from headstart.networks.spec import MOST_COLUMNS
 from headstart.settings.schema import validate
+from headstart.sources.opening import FILE_SUFFIXES, named, names_code, needs_a_task, open_source
 from headstart.studies.manifest import BASELINE, Budget, Role
 from headstart.studies.metrics import check_metric
 from headstart.studies.specs import Parent, RunSpec, SpecBuilder, Supplied, Values, about, fixed_defaults
 from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry
-from headstart.training.sources import open_source
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Design:
         self._method_names = {label: variant.method or label for label, variant in study.compared.items()}
         self.methods = {label: self._find_method(label) for label in study.compared}
         self._check_columns()
-        self._supplied: dict[Path, Supplied] = {}
+        self._supplied: dict[tuple[Path | str, str | None], Supplied] = {}
         self._tasks: dict[str, Task] = {}
         self.builder = SpecBuilder(study, budget, any(map(self._practises, study.compared)))
         targets = [self._open_target(entry) for entry in study.tasks]
@@ -64,7 +64,8 @@ class Design:
     @property
     def env_ids(self) -> set[str]:
         """Of every env that some run may make."""
-        supplied = [column.spec.tasks for each in self._supplied.values() for column in each.agent.network.all_columns]
+        networks = [each.agent.network for each in self._supplied.values() if "network" in each.agent.offers]
+        supplied = [column.spec.tasks for network in networks for column in network.all_columns]
         return {task.env for tasks in (self._tasks.values(), *supplied) for task in tasks if not task.from_factory}
 
     def _check_metrics(self) -> None:
@@ -143,12 +144,14 @@ class Design:
         return self.study.settings | target.entry.settings | self.study.compared[label].settings
 
     def _source(self, entry: SourceEntry, baseline: RunSpec) -> Parent:
-        path = self._located(entry.agent or entry.env or "")
-        if entry.agent or path.suffix in (".safetensors", ".zip") or (path / AGENT_FILE).exists():
-            if path not in self._supplied:
-                agent = open_source(path)
-                self._supplied[path] = Supplied(path, agent, agent.digest())
-            return self._supplied[path]
+        text, task = entry.agent or entry.env or "", baseline.request.task
+        is_code = names_code(text) and (entry.agent or _is_a_policy(text))
+        path = text if is_code else self._located(text)
+        if entry.agent or is_code or Path(path).suffix.lower() in FILE_SUFFIXES or Path(path, AGENT_FILE).exists():
+            if (key := (path, baseline.task_name if needs_a_task(path) else None)) not in self._supplied:
+                agent = open_source(path, task)
+                self._supplied[key] = Supplied(path, agent, agent.digest())
+            return self._supplied[key]
         assert entry.env
         with about(f"The source {entry.env!r} is no agent's folder, and as a task"):
             task = self._open_task(entry, entry.env_args, entry.settings)
@@ -185,6 +188,14 @@ class Design:
     def _practises(self, label: str) -> bool:
         values = {**fixed_defaults(self.methods[label]), **self.study.compared[label].settings}
         return values.get("practice") not in (None, "none")
+
+
+def _is_a_policy(text: str) -> bool:
+    """`module:Name` may also be the id of an env that the module registers."""
+    try:
+        return not isinstance(named(text), type)
+    except UsageError:
+        return False
 
 
 def _teachers(last: RunSpec) -> list[Parent]:

@@ -7,8 +7,9 @@ from headstart.learning.device import META
 from headstart.methods.configure import Request, config_for, method_of
 from headstart.networks.limits import BYTES_PER_WEIGHT
 from headstart.settings.schema import Settings
+from headstart.sources.opening import open_source
 from headstart.training.run import Run, as_agent
-from headstart.training.sources import Source, open_source
+from headstart.training.sources import Source
 from headstart.training.training import TRAINING
 
 PROCESS_BYTES = 600_000_000  # Python, torch and the envs
@@ -25,7 +26,7 @@ class ResourceEstimate:
 
 def estimate_resources(request: Request, given: Sequence[Source]) -> ResourceEstimate:
     sources = [open_source(source) for source in given]
-    weights = sum(source.network.to(META).parameter_count for source in sources)
+    weights = sum(source.network.to(META).parameter_count for source in sources if "network" in source.offers)
     run = Run(request.out, config_for(request, sources), sources, META)
     with META:
         method_of(request, run.config.method).recipe(run)

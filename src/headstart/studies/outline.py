@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from headstart.machine import gigabytes
+from headstart.sources.opening import names_code
 from headstart.studies.plan import Plan
 from headstart.text import aligned, printable
 
@@ -19,7 +20,10 @@ def outline(plan: Plan) -> list[dict[str, Any]]:
             "steps": job.env_steps,
             "memory_bytes": job.memory,
             "needs": list(job.needs),
-            "supplied": [os.path.normpath(plan.out.resolve() / path) for path in runs[folder].supplied],
+            "supplied": [
+                path if names_code(path) else os.path.normpath(plan.out.resolve() / path)
+                for path in runs[folder].supplied
+            ],
             "finished": job.is_finished(),
         }
         for folder, job in plan.jobs.items()

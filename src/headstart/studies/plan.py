@@ -90,9 +90,13 @@ class Plan:
         if folder in self.jobs:
             return folder
 
-        sources = [each.path if isinstance(each, Supplied) else self._add(each, seed, label) for each in spec.sources]
+        trained = {
+            index: self._add(each, seed, label) for index, each in enumerate(spec.sources) if isinstance(each, RunSpec)
+        }
+        supplied = {index: each.path for index, each in enumerate(spec.sources) if isinstance(each, Supplied)}
+        sources = supplied | {index: self.out / each for index, each in trained.items()}
         practice = self._add(spec.practice, seed, label) if spec.practice else None
-        needs = tuple(each for each in (*sources, practice) if isinstance(each, str))
+        needs = tuple(filter(None, (*trained.values(), practice)))
         # An expert has streams of its own, or on the same task it would be the baseline's twin.
         stream = json.dumps([spec.request.env, untyped(spec.request.env_args)], sort_keys=True)
         inherited, task = self._inherited_from_earlier_runs(spec)
@@ -100,7 +104,7 @@ class Plan:
             spec.request,
             task=task,
             out=self.out / folder,
-            sources=[self.out / source for source in sources],
+            sources=[sources[index] for index in sorted(sources)],
             settings={
                 **spec.request.settings,
                 **inherited,
@@ -136,7 +140,8 @@ class Plan:
             steps=0 if spec.role == "practice" else steps,
             needs=needs,
             supplied=tuple(
-                os.path.relpath(source.resolve(), self.out.resolve()) for source in sources if isinstance(source, Path)
+                os.path.relpath(each.resolve(), self.out.resolve()) if isinstance(each, Path) else each
+                for each in supplied.values()
             ),
         )
         check_run_count(len(self.jobs))

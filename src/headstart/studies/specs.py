@@ -28,9 +28,9 @@ Values = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Supplied:
-    """One of the user's own agents."""
+    """One of the user's own sources."""
 
-    path: Path
+    path: Path | str  # text is `module:function`
     agent: Source
     key: str
 

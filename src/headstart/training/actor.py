@@ -71,7 +71,7 @@ class Actor(Stateful):
 
     def decide(self, step: int) -> Callable[[], None]:
         """Choose the next actions with the weights of now. The function returned waits for a GPU's answer."""
-        answer = self.policy.decide(self.envs.stacks, step, self.rng)
+        answer = self.policy.decide(self.envs.observed(), step, self.rng)
         return lambda: self.decision.update(answer()._asdict())
 
     def play(self, indices: range) -> list[Episode]:
@@ -92,6 +92,7 @@ class Actor(Stateful):
         for episode in step.finished:
             self.envs.restart(episode.env_index)
             self._begin_episode(episode.env_index)
+            self.policy.episode_ended(episode, self.replay.links.written - indices.stop + self.envs.count)
         return step.finished
 
     @contextmanager

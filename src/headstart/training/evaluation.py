@@ -11,7 +11,7 @@ import numpy as np
 
 from headstart.envs.batch import EnvBatch, Episode
 from headstart.envs.observations import FRAME
-from headstart.learning.policies import Cached, EpsilonGreedy, Policy
+from headstart.learning.policies import Cached, EpsilonGreedy, Greedy, Policy
 from headstart.seeding import generator
 
 MOST_ENVS = 64
@@ -32,15 +32,15 @@ def play(
     """In the order that they began. Each is played out, since keeping the first to end would favour short ones."""
     envs.start(seed)
     rng = generator(seed, "exploration")
-    policy = EpsilonGreedy(len(envs.task.actions), greedy and Cached(greedy), protocol.epsilon)
+    greedy = Cached(greedy) if isinstance(greedy, Greedy) else greedy
+    policy = EpsilonGreedy(len(envs.task.actions), greedy, protocol.epsilon)
     # The number of the episode in each env.
     playing = {index: index for index in range(envs.count if protocol.steps else min(envs.count, protocol.episodes))}
     finished: dict[int, Episode] = {}
     watches: defaultdict[int, _StallWatch] = defaultdict(_StallWatch)
     steps = 0
     while indices := list(playing):
-        observation = {name: stacks[indices] for name, stacks in envs.stacks.items()}
-        step = envs.step(indices, policy.decide(observation, steps, rng)().actions.tolist())
+        step = envs.step(indices, policy.decide(envs.observed(indices), steps, rng)().actions.tolist())
         steps += len(indices)
         ended = {episode.env_index: episode for episode in step.finished}
         for row, index in enumerate(indices if envs.handles_stalls else ()):

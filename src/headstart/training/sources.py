@@ -63,18 +63,14 @@ class AgentSource(Agent, Source):
 
 
 AgentLike = PathLike | Agent
-SourceLike = AgentLike | Source
 
 
-def open_agent(given: SourceLike) -> Agent:
+def open_agent(given: AgentLike) -> Agent:
     """A copy, which may be moved to a device."""
     if not isinstance(given, str | os.PathLike | Agent):
-        raise UsageError(f"A source is a run folder, an agent file or a loaded agent, not a {type(given).__name__}.")
+        raise UsageError(f"Give a run folder, an agent file or a loaded agent, not a {type(given).__name__}.")
     return given.copy() if isinstance(given, Agent) else Agent.load(given)
 
 
-def open_source(given: SourceLike) -> Source:
-    if isinstance(given, Source) and not isinstance(given, Agent):
-        return given
-    agent = open_agent(given)
+def as_source(agent: Agent) -> AgentSource:
     return AgentSource(agent.network, agent.origin, agent.name)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from headstart.envs.task import Task
 from headstart.errors import UsageError
-from headstart.interchange.sb3.archive import Model
+from headstart.interchange.sb3.archive import AS_AN_OBJECT, Model
 from headstart.interchange.sb3.inputs import Reading, find_reading
 from headstart.networks.network import Network
 from headstart.networks.spec import Activation, ColumnSpec
@@ -22,7 +22,7 @@ _ACTIVATIONS = {f"torch.nn.modules.activation.{name.replace('_', '')}": name for
 
 
 def convert(model: Model, task: Task, space: Space[Any]) -> Network:
-    """A network with the model's Q-values. `space` is that of one frame, as the env gives it."""
+    """A network with the model's Q-values, or its logits. `space` is that of one frame, as the env gives it."""
     reading = find_reading(model, task, space)
     layers = _layer_names(model)
     try:
@@ -67,7 +67,9 @@ def _first_layer(weight: Tensor, bias: Tensor, reading: Reading) -> tuple[Tensor
 def _layer_names(model: Model) -> list[str]:
     extractor = _class_name(model.options.get("features_extractor_class", _EXTRACTORS[0]))
     if extractor not in _EXTRACTORS:
-        raise model.refusal(f"its features extractor is {extractor}. Only NatureCNN and FlattenExtractor are known.")
+        raise model.refusal(
+            f"its features extractor is {extractor}. Only NatureCNN and FlattenExtractor are known. {AS_AN_OBJECT}"
+        )
     layers = _NATURE_CNN if f"{_NATURE_CNN[0]}.weight" in model.weights else []
     dense_count = len(model.weights) // 2 - len(layers)
     layers = [*layers, *(f"q_net.{2 * index}" for index in range(max(1, dense_count)))]
@@ -80,6 +82,8 @@ def _layer_names(model: Model) -> list[str]:
 
 def _spec(model: Model, layers: list[str], task: Task, reading: Reading) -> ColumnSpec:
     *hidden, actions = (math.prod(model.weights[f"{layer}.weight"].shape[:1]) for layer in layers)
+    if model.is_actor_critic and task.joint_actions:
+        raise model.refusal(f"it chooses each entry of an action apart. {AS_AN_OBJECT}")
     if actions != len(task.actions):
         hint = ", or give --env-arg full_action_space=true" if task.kind == "atari" and actions == 18 else ""
         raise model.refusal(f"it has {actions} actions, and {task.name} has {len(task.actions)}. Check --env{hint}.")
@@ -96,13 +100,15 @@ def _spec(model: Model, layers: list[str], task: Task, reading: Reading) -> Colu
         layers=parse_encoder(",".join([*convs, *(f"dense:{width}" for width in hidden[len(convs) :])])),
         activation=_activation(model, layers),
         actions=task.actions,
+        outputs="logits" if model.is_actor_critic else "values",
     )
 
 
 def _activation(model: Model, layers: list[str]) -> Activation:
-    if "activation_fn" not in model.options or layers[:-1] == _NATURE_CNN:  # NatureCNN's own is always ReLU
+    if layers[:-1] == _NATURE_CNN:  # NatureCNN's own is always ReLU
         return "relu"
-    name = _class_name(model.options["activation_fn"])
+    usual = "torch.nn.modules.activation." + ("Tanh" if model.is_actor_critic else "ReLU")
+    name = _class_name(model.options.get("activation_fn", usual))
     if (activation := _ACTIVATIONS.get(name.lower())) is None:
         raise model.refusal(f"its activation is {name}. Those known are {', '.join(_ACTIVATIONS.values())}.")
     if activation != "relu" and layers[0] in _NATURE_CNN:

@@ -14,12 +14,18 @@ from headstart.envs.task import Task
 from headstart.interchange.sb3.archive import Model
 
 WRAPPER_ADVICE = "If it was trained behind wrappers, give an env that has them: a registered id, or a factory."
+_WITH_STATISTICS = (
+    "Pickles are never read, so load both yourself and give a function as the source: "
+    "lambda observation: model.predict(statistics.normalize_obs(observation), deterministic=True)[0]"
+)
 _ROUNDING = 1e-4
 _MOST_OPCODES = 200  # an array takes about 70
 
 
 def check_not_rescaled(model: Model, task: Task, space: Space[Any], places: np.ndarray) -> None:
     """`places` gives the index of each of the model's inputs in a flattened stack of frames."""
+    if model.is_actor_critic and model.fields.get("_last_original_obs") and not task.frames.is_image:
+        raise model.refusal(f"it was trained under VecNormalize, whose statistics are a pickle. {_WITH_STATISTICS}")
     # The model's last observation, and the same before VecNormalize. Without that wrapper, it is one step older.
     seen, original = (_array_in(model.fields.get(name), places.size) for name in ("_last_obs", "_last_original_obs"))
     if seen is None or original is None or not np.array_equal(seen, original):  # equal if only rewards were scaled
@@ -71,8 +77,8 @@ def _check_no_statistics_beside(model: Model) -> None:
     for file in (*model.path.parent.glob("*.pkl"), *model.path.parent.glob("*/vecnormalize.pkl")):
         if "vecnorm" in file.name.lower().replace("_", ""):
             raise model.refusal(
-                f"{file} suggests that it was trained under VecNormalize, whose statistics are a pickle and so are "
-                "never read. If its observations were not normalised, copy the zip to another folder and import that."
+                f"{file} suggests that it was trained under VecNormalize, whose statistics are a pickle. If its "
+                f"observations were not normalised, copy the zip to another folder. {_WITH_STATISTICS}"
             )
 
 

@@ -1,0 +1,62 @@
+"""From whatever the user gives as a source to a `Source`."""
+
+import operator
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from headstart.envs.modules import import_module_of
+from headstart.envs.task import Task
+from headstart.errors import UsageError
+from headstart.interchange.sb3.agent import agent_of
+from headstart.networks.agent import Agent
+from headstart.sources.function import source_of_code
+from headstart.sources.onnx_model import source_of_onnx
+from headstart.training.sources import Source, as_source, open_agent
+
+SourceLike = Any  # an agent, a path, `module:function`, a callable, an object with `predict`, or a Source
+
+_OPENERS: dict[str, Callable[[Path, Task], Source]] = {
+    ".zip": lambda path, task: as_source(agent_of(path, task)),
+    ".onnx": source_of_onnx,
+}
+FILE_SUFFIXES = (".safetensors", *_OPENERS)
+
+
+def open_source(given: SourceLike, task: Task | None = None) -> Source:
+    """Only an agent knows its own task. Any other source is taken to be made for `task`, and is tried on it."""
+    if isinstance(given, Source) and not isinstance(given, Agent):
+        return given
+    if not needs_a_task(given):
+        return as_source(open_agent(given))
+    is_text = isinstance(given, str | os.PathLike)
+    if task is None:
+        raise UsageError(f"{given if is_text else 'That source'} does not say which env it plays, so give the env.")
+    if not is_text:
+        return source_of_code(given, task)
+    if names_code(given):
+        return source_of_code(named(os.fspath(given)), task, os.fspath(given))
+    path = Path(given).expanduser()
+    return _OPENERS[path.suffix.lower()](path, task)
+
+
+def needs_a_task(given: SourceLike) -> bool:
+    if isinstance(given, str | os.PathLike):
+        return names_code(given) or (Path(given).suffix.lower() in _OPENERS and not Path(given).is_dir())
+    return not isinstance(given, Agent) and (callable(given) or hasattr(given, "predict"))
+
+
+def names_code(text: str | os.PathLike[str]) -> bool:
+    """Whether it is written as `module:function`."""
+    return bool(re.fullmatch(r"[\w.]+:[^\W\d]\w*(\.\w+)*", os.fspath(text))) and not Path(text).exists()
+
+
+def named(text: str) -> Any:
+    module, name = text.partition(":")[0], import_module_of(text)
+    try:
+        return operator.attrgetter(name)(sys.modules[module])
+    except AttributeError:
+        raise UsageError(f"The module {module} has no {name}.") from None
