@@ -184,9 +184,9 @@ def test_what_cannot_be_honoured_is_refused(tmp_path, cause):
 
 
 def test_other_algorithms_and_other_files_are_refused(tmp_path):
-    sb3.PPO("MlpPolicy", "CartPole-v1", device="cpu").save(tmp_path / "ppo.zip")
-    (tmp_path / "cut.zip").write_bytes((tmp_path / "ppo.zip").read_bytes()[:500])
-    for name, cause in {"ppo.zip": "Only DQN", "cut.zip": "damaged", "absent.zip": "Cannot read"}.items():
+    sb3.SAC("MlpPolicy", "Pendulum-v1", buffer_size=2, device="cpu").save(tmp_path / "sac.zip")
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "sac.zip").read_bytes()[:500])
+    for name, cause in {"sac.zip": "Only those of DQN", "cut.zip": "damaged", "absent.zip": "Cannot read"}.items():
         with pytest.raises(UsageError, match=cause):
             headstart.import_sb3(tmp_path / name, "CartPole-v1", tmp_path / "out")
 

@@ -111,7 +111,7 @@ def test_counts_as_people_type_them(text):
         ({"device": "cuda:99"}, "no device cuda:99"),
         ({"method": "finetune"}, "exactly one source"),
         ({"method": "progressive"}, "needs a source"),
-        ({"sources": ["somewhere"]}, "takes no sources"),
+        ({"method": "dqn", "sources": ["somewhere"]}, "takes no sources"),
         ({"method": "nested", "sources": ["nowhere"]}, "no run folder or agent file at nowhere"),
     ],
 )

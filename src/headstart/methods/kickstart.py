@@ -24,7 +24,11 @@ class KickstartSettings(MethodSettings):
     kickstart_weight: Annotated[Rate, RL_ONLY] = 1.0
     kickstart_steps: Annotated[PositiveCount, Length(0.5), RL_ONLY] = 30_000
 
-    presets = {("fast", "atari"): {"kickstart_steps": 200_000}, ("paper", "atari"): {"kickstart_steps": 2_000_000}}  # noqa: RUF012
+    presets = {  # noqa: RUF012
+        ("fast", "vector"): {"kickstart_weight": 10.0},  # against an action gap that is ten times as wide
+        ("fast", "atari"): {"kickstart_steps": 200_000},
+        ("paper", "atari"): {"kickstart_steps": 2_000_000},
+    }
 
 
 @method("kickstart", sources="one", needs="policy", settings=KickstartSettings)
