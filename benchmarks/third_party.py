@@ -29,7 +29,8 @@ from headstart.training.progress import Progress
 MACHINE = {"device": "cpu", "threads": 1, "env_workers": False}
 EPISODES, EXPORT_STEPS = 100, 200
 # For equal work, both sides run plain one-step DQN, at one epsilon.
-EQUAL_WORK = {"n_step": 1, "double_q": False, "dueling": False, "layer_norm": False}
+EQUAL_WORK = {"n_step": 1, "double_q": False, "dueling": False, "layer_norm": False, "prioritized": False}
+EQUAL_WORK |= {"steps_per_update": 4, "action_gap": 0, "average_steps": 0, "novelty_bonus": 0}
 TIMED = {"steps": 10**7, "eval_episodes": 0, "max_episode_steps": 10_000, "statistics_samples": 200}
 TIMED |= {"warmup_steps": 256, "replay_size": 20_000, "epsilon_start": 0.1, "epsilon_end": 0.1}
 UNTIMED_STEPS = 320

@@ -108,7 +108,7 @@ def main() -> None:
             results.get(name, "headstart", seed) or results.add(name, "headstart", seed, ours(race, seed))
             for seed in range(race.seeds)
         ]
-        least, *_, most = sorted(f.seconds if f.reached else math.inf for f in times)
+        least, *_, most = sorted(each.seconds if each.reached else math.inf for each in times)
         limit = min(PATIENCE * median(each.seconds for each in times), arguments.most_seconds)
         peer, seconds = best_peer(name, limit, results, arguments.peers_python)
         ratios.append(seconds / median_time(times))

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from probes import TINY_MLP, Corridor, assert_twins, rows, weights
+from probes import TINY_MLP, Corridor, Showing, assert_twins, rows, weights
 from typer.testing import CliRunner
 
 import headstart
@@ -117,6 +117,20 @@ def test_nothing_of_a_dropped_source_stays_in_the_weights(tmp_path):
     head = [weights(run)["columns.0.layers.head.weight"] for run in (before, after, untrained)]
     assert np.array_equal(head[1], head[2])
     assert not np.array_equal(head[0], head[2])
+
+
+def test_a_dropped_source_does_not_set_the_reward_unit(tmp_path):
+    class Fined(gym.Wrapper):  # action 0 always costs 50; the others cost 1
+        def step(self, action):
+            observation, _, *rest = self.env.step(action)
+            return observation, -1.0 if action else -50.0, *rest
+
+    def env():
+        return Fined(Showing(gym.spaces.Discrete(1), actions=gym.spaces.Discrete(4)))
+
+    given = TINY_MLP | {"num_envs": 64, "steps": 400, "warmup_steps": 32}
+    run = headstart.train(env, tmp_path, sources=lambda observation: 0, **given)
+    assert headstart.load(run).network.top.value_scale == 1
 
 
 def test_the_student_passes_a_mediocre_teacher(tmp_path):

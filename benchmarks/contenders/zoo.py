@@ -48,7 +48,7 @@ def flat_floats(env: gym.Env) -> gym.Env:
 
 
 def make_envs(env: str, settings: dict[str, Any], count: int, seed: int, training: bool) -> VecEnv:
-    if env.startswith("minatar:"):
+    if env.startswith("minatar:") and env.removeprefix("minatar:") not in gym.registry:
         pkgutil.resolve_name("minatar.gym:register_envs")()
     name, wrapper = (f"ale_py:{env}", AtariWrapper) if "NoFrameskip" in env else (env, None)
     wrapper = flat_floats if "MiniGrid" in env else wrapper

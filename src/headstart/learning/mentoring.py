@@ -114,8 +114,9 @@ class Mentored(Policy, Stateful):
         self.trials_begun += is_trial
 
     def scalars(self, step: int) -> dict[str, float]:
-        is_alone = self.teacher is None and self.decided_at is not None
-        epsilon = schedules.epsilon(step, self._settings) if is_alone else self._settings.epsilon_end
+        epsilon = self._settings.epsilon_end
+        if self.teacher is None and self.decided_at is not None:
+            epsilon = schedules.epsilon(step - self.decided_at, self._settings)
         return {"epsilon": epsilon, "teachers_lead": self.lead(step)}
 
     def _score(self, player: int) -> float:

@@ -118,6 +118,13 @@ class Replay(Stateful):
         self.histories[envs], self.episode_begins[envs] = frames[:, 1:], 0
         self._evict()
 
+    def keep_newest(self, count: int) -> np.ndarray:
+        """Evict all the others. Gives the rewards of those that stay."""
+        self.oldest = max(self.oldest, self.links.written - count)
+        self._evict()
+        numbers = torch.arange(self.oldest, self.links.written, device=self.device)
+        return self.values.fetch(numbers)["reward"][:, 0].cpu().numpy()
+
     def _evict(self) -> None:
         self.oldest = max(self.oldest, self.links.first)
         needed, first_frame = self.oldest_frame_needed.rows.numpy(), self.frames[FRAME].first

@@ -34,6 +34,13 @@ class RewardScale(Stateful):
         if self.scale is None:
             self.first_sizes = np.concatenate([self.first_sizes, sizes[sizes > 0]])
 
+    def start_again(self, rewards: np.ndarray, column: Column) -> None:
+        """For a column with fresh weights: choose its scale anew, as if these were the first rewards."""
+        self.first_sizes, self.largest, self.scale = self.first_sizes[:0], 0.0, None
+        column.value_scale.fill_(1)
+        column.reward_size.zero_()
+        self.see({}, rewards)
+
     def apply(self, columns: Sequence[Column]) -> None:
         """Call it before updates, with the online column and those that follow it."""
         if self.scale is None and self.largest:
