@@ -218,7 +218,7 @@ def test_a_nested_chain_ends_with_a_student_of_all_its_tasks(plan):
         (CARTPOLE + "threshold = nan", "threshold: it should be a finite number"),
         (CARTPOLE + "sources = 3", "sources (entry 1): it should be text in quotes"),
         (CARTPOLE + 'sources = [["CartPole-v1"]]', "sources (entry 1): it should be text in quotes"),
-        (CARTPOLE + 'methods = ["finetune"]\nsources = ["json:loads"]', "'json:loads' is no agent's folder"),
+        (CARTPOLE + 'methods = ["finetune"]\nsources = ["json:loads"]', "json:loads failed on an observation"),
         (CARTPOLE + "sources = " + "[" * 5000, "hundreds deep"),
         (CARTPOLE + "[variants.mine]", "'mine' needs a method"),
         (CARTPOLE + 'variants.x = {method = "dqn", settings = {gamma = 2}}', "x on CartPole-v1: Bad setting gamma=2"),
