@@ -141,8 +141,8 @@ def test_an_agent_file_holds_no_path(tmp_path, source):
 
 
 def test_a_source_of_the_wrong_type_is_refused(tmp_path):
-    with pytest.raises(UsageError, match="not a function"):
-        headstart.train(Dials, tmp_path, method="finetune", sources=lambda observation: 0)
+    with pytest.raises(UsageError, match="not a int"):
+        headstart.train(Dials, tmp_path, method="finetune", sources=7)
 
 
 @pytest.mark.parametrize(

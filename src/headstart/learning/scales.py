@@ -73,6 +73,10 @@ class InputRange:
         self._column, self._array, self._weights_learn = column, array, weights_learn and not column.spec.user_module
         self._limits: tuple[np.ndarray, np.ndarray] | None = None  # not known until the normalisers are fitted
 
+    def look_again(self) -> None:
+        """For a column with fresh weights, which has yet to have those of its still features set to 0."""
+        self._limits = None
+
     def see(self, observation: Observation, rewards: np.ndarray) -> None:
         frames = observation[self._array]
         if self._limits is not None and not ((frames < self._limits[0]) | (frames > self._limits[1])).any():

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from headstart.learning.mentoring import AdviceLoss, Mentored
 from headstart.learning.policies import Greedy
+from headstart.learning.scales import InputRange
 from headstart.learning.state import Stateful
 from headstart.methods.parts import dqn_phases, new_network
 from headstart.methods.parts.normalise import fit_normalisers
@@ -65,6 +66,9 @@ class FreshStart(Stateful):
         for ours, initial in zip(top.parameters(), fresh.parameters(), strict=True):
             ours.detach().copy_(initial)
         learner.optimizer.forget()
+        for observer in actor.observers:
+            if isinstance(observer, InputRange):
+                observer.look_again()
         rewards = actor.replay.keep_newest(max(self._warmup_steps, actor.envs.count))
         if scale := learner.td.reward_scale:
             scale.start_again(rewards, top)
