@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import headstart
 
-RESULTS = Path(__file__).parent.parent / "docs/results/learning.csv"
+RESULTS = Path(__file__).with_suffix(".csv")
 COLUMNS = ("case", "seed", "score", "seconds", "evaluation_share", "threads")
 
 
