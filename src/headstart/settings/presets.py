@@ -106,6 +106,7 @@ _FAST: dict[Kind, Values] = {
         "replay_size": 250_000,
         "epsilon_end": 0.01,
         "epsilon_steps": 5_000,
+        "hold_steps": 128,
         "eval_share": 1.0,
         "eval_epsilon": 0.001,
         "practice_samples": 30_000,

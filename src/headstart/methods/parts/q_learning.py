@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from headstart.learning import schedules
+from headstart.learning.holding import Holding
 from headstart.learning.learner import LossTerm
 from headstart.learning.policies import EpsilonGreedy, Greedy, Policy
 from headstart.learning.td import QLearner
@@ -40,6 +41,8 @@ def dqn_phases(
     """The phases that every method ends with. `terms` are added to the TD loss."""
     settings, top = run.settings, network.to(run.compute.device).top
     policy = policy or exploring(run, network)
+    holding = settings.hold_steps and not run.task.masked and run.keep("holding", Holding(policy, run.task, settings))
+    policy = holding or policy
     actor = Actor(run, run.task, TRAINING, policy, network.stack, "replay_size", settings.novelty_bonus)
     learner = QLearner(network, actor.replay, settings, run.compute, run.rng("replay"), terms or {})
     frozen = top.select(settings.freeze)
@@ -47,7 +50,7 @@ def dqn_phases(
     inputs_learn = settings.learning_rate > 0 and top.spec.layers[0].name not in frozen
     may_widen = inputs_learn or len(network.columns) - 1 not in network.inheritance.normalisers
     widening = input_range(network, inputs_learn and not settings.lock_practised) if may_widen else []
-    actor.observers += [*widening, *filter(None, [learner.td.reward_scale])]
+    actor.observers += [*widening, *filter(None, [learner.td.reward_scale, holding])]
     agent = run.keep("average", learner.average).network if learner.average else network
     training = run.keep(TRAINING, Training(run, network, Loop([actor], learner), periodic, agent))
     return [
