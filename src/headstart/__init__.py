@@ -11,7 +11,7 @@ from headstart.errors import EnvError, HeadstartError, RunError, Stopped, UsageE
 from headstart.text import make_printable
 
 if TYPE_CHECKING:
-    from headstart.api.agents import evaluate, load
+    from headstart.api.agents import evaluate, load, record
     from headstart.api.exchange import export, import_sb3
     from headstart.api.inspection import inspect
     from headstart.api.reports import report
@@ -24,6 +24,7 @@ _MODULE_OF = {
     "distill": "training",
     "evaluate": "agents",
     "load": "agents",
+    "record": "agents",
     "study": "studies",
     "bundled_studies": "studies",
     "copy_study": "studies",
@@ -47,6 +48,7 @@ __all__ = [
     "import_sb3",
     "inspect",
     "load",
+    "record",
     "report",
     "study",
     "text_features",

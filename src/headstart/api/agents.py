@@ -1,11 +1,12 @@
-"""`load` and `evaluate`."""
+"""`load`, `evaluate` and `record`."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from headstart.api.outputs import replacing
 from headstart.envs.batch import EnvBatch
@@ -14,18 +15,22 @@ from headstart.errors import UsageError
 from headstart.interchange.video import ENCODINGS, SIGNATURE, filmed_env
 from headstart.learning.device import Compute, choose_device
 from headstart.learning.policies import Greedy, Policy
+from headstart.methods.configure import task_settings
+from headstart.methods.registry import find_method
 from headstart.networks.actions import match_actions
+from headstart.networks.adapting import reading_vectors_of
 from headstart.networks.agent import Agent, Origin
 from headstart.networks.transfer import check_can_see, for_task
 from headstart.seeding import derive_seed
-from headstart.settings.presets import resolve
 from headstart.settings.schema import validate
+from headstart.sources import recording
 from headstart.sources.opening import SourceLike, needs_a_task, open_source
 from headstart.storage import PathLike
 from headstart.training import evaluation
-from headstart.training.episode_cap import episode_cap
 from headstart.training.progress import OnProgress, Progress
 from headstart.training.sources import AgentLike, open_agent
+
+Envs = TypeVar("Envs", bound=EnvBatch)
 
 
 @dataclass(frozen=True)
@@ -63,8 +68,12 @@ def load(
     task = _task_like(agent, env, env_args, wrappers)
     # The agent goes on reading observations as it did: an imported one, for instance, takes pictures unshrunk.
     task = reduce(Task.read_like, reversed(agent.network.tasks), task)
-    check_can_see(agent.name, agent.network, task)
-    match_actions(agent.name, agent.network.top.spec.actions, task)
+    agent.network, features = reading_vectors_of(task, agent.network)
+    check_can_see(agent.name, agent.task, task)
+    actions = match_actions(agent.name, agent.network.top.spec.actions, task)
+    for what, how in (("features", features), ("actions", "position" in actions and actions)):
+        if how:
+            logging.getLogger("headstart").warning(f"The {what} of {agent.name} are {how}.")
     top = agent.network.top
     origin = agent.origin.model_copy(
         update={"max_episode_steps": max(agent.origin.max_episode_steps, task.time_limit or 0)}
@@ -94,58 +103,104 @@ def evaluate(
 
     `video` is an .mp4 or .gif file for the first episode. The scores are the same with it as without.
     """
-    given = validate({"eval_episodes": episodes, "seed": seed})
-    if not given.eval_episodes:
-        raise UsageError("--episodes must be at least 1.")
-    compute = Compute(choose_device(device), graphs=True)
-    policy, task, origin = _player(source, env, env_args, wrappers, compute)
-    task.check_can_make()
-    protocol, cap = evaluation.Protocol(given.eval_episodes, origin.eval_epsilon), origin.max_episode_steps
-    count = min(protocol.episodes, evaluation.MOST_ENVS)
-
-    def tick(done: int) -> None:
-        if progress:
-            progress(Progress("evaluation", done, protocol.episodes, "episodes"))
-
-    envs = EnvBatch(task, count, 0, stack=policy.stack, max_steps=cap, in_workers=task.is_slow, preset=origin.preset)
-    file = None if video is None else Path(video).expanduser()
-    with ExitStack() as filming, closing(envs), compute.in_use(compute.threads_for(task)):
+    player = _Player.of(source, env, env_args, wrappers, episodes, seed, device)
+    envs, file = player.envs(EnvBatch), None if video is None else Path(video).expanduser()
+    with ExitStack() as filming, closing(envs):
         if file:
             partial = filming.enter_context(replacing(file, list(ENCODINGS), SIGNATURE))
-            envs.adopt(filming.enter_context(filmed_env(task, partial, file.suffix.lower())))
-        played = evaluation.play(envs, policy, protocol, derive_seed(given.seed, "evaluate"), tick)
-    return Evaluation(
-        env=task.name,
-        mean=evaluation.mean_score(played),
-        error=evaluation.standard_error(played),
-        scores=[episode.score for episode in played],
-        lengths=[episode.length for episode in played],
-        cut_short=sum(episode.cut_short for episode in played),
-        max_episode_steps=cap,
-        epsilon=protocol.epsilon,
-        info=evaluation.mean_info(played),
-        video=str(file) if file else None,
-    )
+            envs.adopt(filming.enter_context(filmed_env(player.task, partial, file.suffix.lower())))
+        return replace(player.play(envs, progress), video=str(file) if file else None)
 
 
-def _player(
+def record(
     source: SourceLike,
-    env: EnvLike | None,
-    env_args: Mapping[str, Any] | None,
-    wrappers: Sequence[Any] | None,
-    compute: Compute,
-) -> tuple[Policy, Task, Origin]:
+    env: EnvLike | None = None,
+    *,
+    out: PathLike,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    device: str = "auto",
+    progress: OnProgress | None = None,
+) -> Evaluation:
+    """Play the episodes that `evaluate` would, and write their steps to the npz file `out`."""
+    player = _Player.of(source, env, env_args, wrappers, episodes, seed, device)
+    envs = player.envs(recording.RecordedEnvs)
+    with replacing(Path(out).expanduser(), [".npz"], recording.SIGNATURE) as partial, closing(envs):
+        result = player.play(envs, progress)
+        envs.save(partial)
+    return result
+
+
+@dataclass(frozen=True)
+class _Player:
     """A source's policy, the task that it is to play, and the rules of its evaluation."""
-    if not needs_a_task(source):
-        agent = load(source, env, env_args, wrappers)
-        return Greedy(agent.network, compute, agent.task_index), agent.task, agent.origin
-    task = None if env is None else open_task(env, env_args, wrappers=wrappers or ())
-    if isinstance(opened := open_source(source, task), Agent):
-        return _player(opened, None, None, None, compute)
-    assert task
-    usual = resolve(task.kind, "fast", {})
-    origin = Origin(method=opened.name, eval_epsilon=usual.eval_epsilon, max_episode_steps=episode_cap(task, usual))
-    return opened.policy(task, compute, usual.temperature)[0], task, origin
+
+    policy: Policy
+    task: Task
+    origin: Origin
+    compute: Compute
+    episodes: int
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        source: SourceLike,
+        env: EnvLike | None,
+        env_args: Mapping[str, Any] | None,
+        wrappers: Sequence[Any] | None,
+        episodes: int,
+        seed: int,
+        device: str,
+    ) -> Self:
+        given = validate({"eval_episodes": episodes, "seed": seed})
+        if not given.eval_episodes:
+            raise UsageError("--episodes must be at least 1.")
+        compute = Compute(choose_device(device), graphs=True)
+        if needs_a_task(source):
+            source = open_source(source, None if env is None else open_task(env, env_args, wrappers=wrappers or ()))
+        else:
+            source = load(source, env, env_args, wrappers)
+        task = source.task
+        task.check_can_make()
+        if isinstance(source, Agent):
+            policy, origin = Greedy(source.network, compute, source.task_index), source.origin
+        else:
+            usual = task_settings(task, "fast", {}, find_method("dqn"))
+            policy, _ = source.fitted_to(task, usual).policy(task, compute, usual.temperature)
+            origin = Origin(
+                method=source.name, eval_epsilon=usual.eval_epsilon, max_episode_steps=usual.max_episode_steps
+            )
+        return cls(policy, task, origin, compute, given.eval_episodes, given.seed)
+
+    def envs(self, kind: type[Envs]) -> Envs:
+        task, count, cap = self.task, min(self.episodes, evaluation.MOST_ENVS), self.origin.max_episode_steps
+        return kind(
+            task, count, 0, stack=self.policy.stack, max_steps=cap, in_workers=task.is_slow, preset=self.origin.preset
+        )
+
+    def play(self, envs: EnvBatch, progress: OnProgress | None) -> Evaluation:
+        def tick(done: int = 0) -> None:
+            if progress:
+                progress(Progress("evaluation", done, self.episodes, "episodes"))
+
+        protocol = evaluation.Protocol(self.episodes, self.origin.eval_epsilon)
+        with self.compute.in_use(self.compute.threads_for(self.task)):
+            self.policy.prepare(tick)
+            played = evaluation.play(envs, self.policy, protocol, derive_seed(self.seed, "evaluate"), tick)
+        return Evaluation(
+            env=self.task.name,
+            mean=evaluation.mean_score(played),
+            error=evaluation.standard_error(played),
+            scores=[episode.score for episode in played],
+            lengths=[episode.length for episode in played],
+            cut_short=sum(episode.cut_short for episode in played),
+            max_episode_steps=self.origin.max_episode_steps,
+            epsilon=protocol.epsilon,
+            info=evaluation.mean_info(played),
+        )
 
 
 def _task_like(agent: Agent, env: EnvLike, env_args: Mapping[str, Any] | None, wrappers: Sequence[Any] | None) -> Task:

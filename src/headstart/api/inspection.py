@@ -8,6 +8,7 @@ from headstart.api.agents import load
 from headstart.api.outputs import replacing
 from headstart.envs.task import EnvLike
 from headstart.errors import UsageError
+from headstart.networks.adapting import reading_vectors_of
 from headstart.networks.agent import AGENT_FILE, Agent
 from headstart.networks.transfer import check_can_see, for_task
 from headstart.reports.inspection.examine import SIGNATURE, examine, render
@@ -66,5 +67,6 @@ def _predicts(candidate: Agent, agent: Agent) -> bool:
 
 def _on_task_of(agent: Agent, other: Agent) -> Agent:
     """Hidden layers can be compared whatever the actions are, so this asks less than `load` does."""
-    check_can_see(other.name, other.network, agent.task)
+    other.network, _ = reading_vectors_of(agent.task, other.network)
+    check_can_see(other.name, other.task, agent.task)
     return Agent(for_task(other.network, agent.task), other.origin, other.name)

@@ -8,7 +8,7 @@ from typing import Any
 from headstart.api.notebook import notebook_progress
 from headstart.api.results import RunResult
 from headstart.envs.references import as_reference
-from headstart.envs.task import EnvLike
+from headstart.envs.task import EnvLike, open_task
 from headstart.errors import UsageError
 from headstart.methods.configure import Request
 from headstart.methods.launch import launch
@@ -53,17 +53,25 @@ def distill(
     sources: Sequence[SourceLike] | SourceLike,
     out: PathLike,
     *,
+    env: EnvLike | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     progress: OnProgress | None = None,
     callback: Callback | None = None,
     **more_settings: Any,
 ) -> RunResult:
-    """Train one Actor-Mimic student to play the tasks of all the sources. `steps` counts the steps on each task."""
-    given = _merged(settings, more_settings)
-    return _launch(
-        Request(Path(out).expanduser(), preset=preset, sources=_listed(sources), settings=given), progress, callback
-    )
+    """Train one Actor-Mimic student to play the tasks of all the sources. `steps` counts the steps on each task.
+
+    An agent teaches its own tasks, and any other source teaches `env`.
+    """
+    given, listed = _merged(settings, more_settings), _listed(sources)
+    if (env is not None or env_args or wrappers) and not any(map(needs_a_task, listed)):
+        raise UsageError("An agent teaches its own tasks, so drop the env. It is for sources of other kinds.")
+    task = None if env is None else open_task(env, env_args, wrappers=wrappers)
+    request = Request(Path(out).expanduser(), preset=preset, sources=listed, settings=given, task=task)
+    return _launch(request, progress, callback)
 
 
 def _launch(request: Request, progress: OnProgress | None, callback: Callback | None) -> RunResult:

@@ -48,6 +48,7 @@ def _exit(message: str, code: int) -> NoReturn:
 _add("train", training.train)
 _add("distill", training.distill)
 _add("evaluate", training.evaluate)
+_add("record", training.record)
 _add("study", studies.study)
 _add("studies", studies.list_or_copy)
 _add("report", studies.report)

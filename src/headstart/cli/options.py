@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-SOURCES = "A run folder, an agent file, a Stable-Baselines3 zip, an ONNX model, or module:function."
+SOURCES = "A run folder, an agent file, a Stable-Baselines3 zip, an ONNX model, module:function, FILE.npz or minari:ID."
 
 Source = Annotated[Path, Argument(help="A run folder or an agent.safetensors.")]
 Out = Annotated[Path, Option(help="The folder to write. Give it again to continue.")]

@@ -1,4 +1,4 @@
-"""The commands `train`, `distill` and `evaluate`."""
+"""The commands `train`, `distill`, `evaluate` and `record`."""
 
 from pathlib import Path
 from statistics import fmean
@@ -14,6 +14,7 @@ from headstart.settings.values import parse_assignments
 from headstart.text import format_score
 
 if TYPE_CHECKING:
+    from headstart.api.agents import Evaluation
     from headstart.api.results import RunResult
 
 METHODS = f"{', '.join(BUILT_IN)}, or module:name. dqn by default, or auto with --from."
@@ -53,8 +54,11 @@ def train(
 
 
 def distill(
-    sources: Annotated[list[Path], Argument(help="The teachers: run folders or agent files.")],
+    sources: Annotated[list[str], Argument(help=f"The teachers. {options.SOURCES}")],
     out: options.Out,
+    env: Annotated[str | None, Option(help="The task of any source that is no agent.")] = None,
+    env_args: options.EnvArg = None,
+    wrappers: options.Wrapper = None,
     preset: options.Preset = None,
     steps: Annotated[str | None, Option(metavar="N", help="Steps on each task.")] = None,
     seed: options.Seed = None,
@@ -62,11 +66,21 @@ def distill(
     settings: options.Set = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train one student to play the tasks of several agents."""
+    """Train one student to play the tasks of several sources."""
     with working() as progress:
         given = parse_assignments("--set", settings)
         result = headstart.distill(
-            sources, out, preset=preset, settings=given, progress=progress, steps=steps, seed=seed, device=device
+            sources,
+            out,
+            env=env,
+            env_args=parse_assignments("--env-arg", env_args),
+            wrappers=wrappers or (),
+            preset=preset,
+            settings=given,
+            progress=progress,
+            steps=steps,
+            seed=seed,
+            device=device,
         )
     print_result(as_json, result.as_dict(), _describe(result))
 
@@ -84,7 +98,7 @@ def evaluate(
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score an agent over whole episodes."""
+    """Score a source over whole episodes."""
     with working() as progress:
         result = headstart.evaluate(
             source,
@@ -97,6 +111,41 @@ def evaluate(
             video=video,
             progress=progress,
         )
+    text = _describe_scores(result)
+    if result.video:
+        text += f"\nThe first episode, which scored {format_score(result.scores[0])}, is in {result.video}"
+    print_result(as_json, result.as_dict(), text)
+
+
+def record(
+    source: Annotated[str, Argument(help=options.SOURCES)],
+    out: Annotated[Path, Option(metavar="FILE.npz", help="The file to write.")],
+    env: Annotated[str | None, Option(help="The task, if the source is no agent. Or another task to play.")] = None,
+    env_args: options.EnvArg = None,
+    wrappers: options.Wrapper = None,
+    episodes: Annotated[int, Option(help="Episodes to play.")] = 10,
+    seed: int = 0,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a source's episodes to a file, which can be a source in its turn."""
+    with working() as progress:
+        result = headstart.record(
+            source,
+            env,
+            out=out,
+            env_args=parse_assignments("--env-arg", env_args),
+            wrappers=wrappers or None,
+            episodes=episodes,
+            seed=seed,
+            device=device or "auto",
+            progress=progress,
+        )
+    text = f"{_describe_scores(result)}\nTheir {sum(result.lengths):,} steps are in {out}"
+    print_result(as_json, result.as_dict() | {"out": str(out)}, text)
+
+
+def _describe_scores(result: "Evaluation") -> str:
     scores = result.scores
     text = (
         f"{result.env}: mean {format_score(result.mean, result.error)} over {len(scores)} episodes, "
@@ -104,9 +153,7 @@ def evaluate(
     )
     if result.cut_short:
         text += f" {result.cut_short} were cut short, at a cap of {result.max_episode_steps:,} steps."
-    if result.video:
-        text += f"\nThe first episode, which scored {format_score(scores[0])}, is in {result.video}"
-    print_result(as_json, result.as_dict(), text)
+    return text
 
 
 def _describe(result: "RunResult") -> str:

@@ -61,3 +61,4 @@ FAMILY: dict[str, dict[str, Any]] = {
 def register_mazes() -> None:
     for name, arguments in FAMILY.items():
         gym.register(f"headstart/{name}-v0", ENTRY_POINT, max_episode_steps=MAX_STEPS, kwargs=arguments)
+    gym.register("headstart/Rooms-v0", "headstart.envs.rooms:Rooms")

@@ -90,12 +90,6 @@ class FrameFormat(Frozen):
             return f"its pictures were {was}, and are now {now}"
         return None
 
-    def places_in(self, other: "FrameFormat") -> np.ndarray:
-        """For each entry of our vector, its place in that of `other`, which has these parts too, in any order."""
-        ends = np.cumsum([flat_size(part) for part in other.parts.values()])
-        places = dict(zip(other.parts, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
-        return np.concatenate([places[path] for path in self.parts])
-
     def frames(self, observations: Sequence[Any]) -> np.ndarray:
         is_plain = self.space["type"] == "Box" and not self.is_picture  # such envs are quick, so convert all at once
         if is_plain and {getattr(each, "shape", None) for each in observations} == {tuple(self.space["shape"])}:

@@ -34,6 +34,9 @@ class Policy:
     extras: Mapping[str, int] = {}  # the width of each, which replay keeps
     network: Network | None = None  # whose normalisers are still to be fitted to the task, such as a teacher's
 
+    def prepare(self, tick: Callable[[], None]) -> None:
+        """Any long work that comes before its first decision. All that it changes is in `network`."""
+
     def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
         """Start on a batch of stacks. The function returned waits for the answer, so that a GPU can work meanwhile."""
         raise NotImplementedError

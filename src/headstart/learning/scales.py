@@ -34,11 +34,9 @@ class RewardScale(Stateful):
         if self.scale is None:
             self.first_sizes = np.concatenate([self.first_sizes, sizes[sizes > 0]])
 
-    def start_again(self, rewards: np.ndarray, column: Column) -> None:
-        """For a column with fresh weights: choose its scale anew, as if these were the first rewards."""
-        self.first_sizes, self.largest, self.scale = self.first_sizes[:0], 0.0, None
-        column.value_scale.fill_(1)
-        column.reward_size.zero_()
+    def start_again(self, rewards: np.ndarray, has_values: bool) -> None:
+        """For a column that has been given other weights: choose its scale anew, as if these were the first rewards."""
+        self.first_sizes, self.largest, self.scale, self._has_values = self.first_sizes[:0], 0.0, None, has_values
         self.see({}, rewards)
 
     def apply(self, columns: Sequence[Column]) -> None:

@@ -1,76 +1,57 @@
-"""The default with sources: try each on the target, and learn from the best for as long as it leads."""
+"""The default with sources: try each on the target, and use the best as weights, as a teacher or as a guide."""
 
-import math
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Any
 
-from headstart.learning.mentoring import AdviceLoss, Mentored
-from headstart.learning.policies import Greedy
-from headstart.learning.scales import InputRange
-from headstart.learning.state import Stateful
-from headstart.methods.parts import dqn_phases, new_network
-from headstart.methods.parts.normalise import fit_normalisers
+from headstart.learning.cloning import Clone
+from headstart.methods.parts import architecture_of, inherit, new_network
+from headstart.methods.parts.mentor import Start, TeacherSettings, mentored_phases
 from headstart.methods.registry import method
-from headstart.settings.schema import RL_ONLY, Length, MethodSettings, PositiveCount, Rate, Settings
-from headstart.training.actor import Actor
-from headstart.training.phases import Phase, Session
+from headstart.networks.agent import Agent
+from headstart.networks.spec import column_spec
+from headstart.training.phases import Phase
 from headstart.training.run import Run
-from headstart.training.training import TRAINING
+from headstart.training.sources import Source
+
+NUM_ENVS = 8  # each plays a whole episode before anything is known, so fewer make the trial cheaper
 
 
-class AutoSettings(MethodSettings):
-    teacher_weight: Annotated[Rate, RL_ONLY] = 5.0
-    teacher_steps: Annotated[PositiveCount, Length(0.3), RL_ONLY] = 30_000
+def _defaults(sources: Sequence[Source]) -> dict[str, Any]:
+    agents = list(filter(_has_weights_to_offer, sources))
+    return {"num_envs": NUM_ENVS} | (architecture_of(agents) if agents else {})
 
 
-@method("auto", sources="some", needs="policy", settings=AutoSettings)
+@method("auto", sources="some", needs="policy", defaults=_defaults, settings=TeacherSettings)
 def auto(run: Run) -> list[Phase]:
-    own, network, teachers, phases = AutoSettings.of(run.settings), new_network(run), {}, []
+    network, fresh, teachers, copying = new_network(run), new_network(run), [], []
+    starts: dict[int | None, Start] = {}
     for index, source in enumerate(run.sources):
         teacher, network.inheritance.actions[source.name] = source.policy(
             run.task, run.compute, run.settings.temperature
         )
-        teachers[source.name] = teacher
-        if teacher.network:
-            phases.append(fit_normalisers(run, run.keep(f"teacher {index}", teacher.network), label="fit_teacher"))
-    student = Greedy(network, run.compute)
-    policy = Mentored(student, teachers, run.settings, len(run.task.actions), own.teacher_steps, run.ledger.warn)
-    advice = AdviceLoss(lambda step: own.teacher_weight * policy.lead(step), run.compute.device)
-    fresh_start = run.keep("fresh start", FreshStart(policy, run.settings))
-    return [*phases, *dqn_phases(run, network, run.keep("mentoring", policy), {"advice": advice}, [fresh_start])]
+        teachers.append(teacher)
+        if run.settings.copy_layers and _fits(source, run):
+            inherited, copy_weights = inherit(run, source.name, source.network)
+            starts[index] = Start(inherited, inherited)
+            copying.append(copy_weights)
+        elif isinstance(teacher, Clone):
+            starts[index] = Start(teacher.network, fresh)
+    return [*copying, *mentored_phases(run, network, teachers, starts | {None: Start(fresh, fresh)})]
 
 
-class FreshStart(Stateful):
-    """The agent imitates its teachers during their trial. If they all fail it, nothing of them may stay.
+def _has_weights_to_offer(source: Source) -> bool:
+    """Another library's network, or the papers', would learn more slowly than a new one does from its play."""
+    if not isinstance(source, Agent) or source.origin.preset != "fast":
+        return False
+    return len(source.network.columns) == 1 and source.network.top.spec.outputs == "values"
 
-    It starts again after a warm-up like dqn's. The rewards and errors of bad play can be so large that they would set
-    the reward unit, and crowd out the rest of every batch.
-    """
 
-    saved_attributes = ("done",)
-
-    def __init__(self, policy: Mentored, settings: Settings) -> None:
-        self.done = False
-        self._policy = policy
-        self._warmup_steps = math.ceil(settings.warmup_steps / settings.num_envs) * settings.num_envs
-
-    @property
-    def next_step(self) -> int | None:
-        policy = self._policy
-        if self.done or policy.decided_at is None or policy.teacher is not None:
-            return None
-        return policy.decided_at + self._warmup_steps
-
-    def do(self, session: Session, actor: Actor) -> None:
-        learner = session.run.components[TRAINING].loop.learner
-        top, fresh = learner.network.top, new_network(session.run).top
-        for ours, initial in zip(top.parameters(), fresh.parameters(), strict=True):
-            ours.detach().copy_(initial)
-        learner.optimizer.forget()
-        for observer in actor.observers:
-            if isinstance(observer, InputRange):
-                observer.look_again()
-        rewards = actor.replay.keep_newest(max(self._warmup_steps, actor.envs.count))
-        if scale := learner.td.reward_scale:
-            scale.start_again(rewards, top)
-        learner.sync_target()
-        self.done = True
+def _fits(source: Source, run: Run) -> bool:
+    """Whether its weights can be exchanged with those of the network that dqn would have."""
+    if not _has_weights_to_offer(source):
+        return False
+    ours, theirs = (
+        spec.model_dump(exclude={"tasks", "actions"})
+        for spec in (column_spec(run.task, run.settings), source.network.top.spec)
+    )
+    return ours == theirs

@@ -17,12 +17,12 @@ from headstart.methods.registry import Method, find_method, load_built_in
 from headstart.settings.layers import is_user_encoder
 from headstart.settings.presets import FOR_CATEGORIES, maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
-from headstart.sources.opening import SourceLike, names_code, needs_a_task, open_source
+from headstart.sources.opening import SourceLike, names_a_dataset, names_code, needs_a_task, open_source
 from headstart.training.episode_cap import episode_cap
 from headstart.training.folder import RunConfig, kept_source
 from headstart.training.sources import Source
 
-DISTILL = Method("distill", distill, "some")
+DISTILL = Method("distill", distill, "some", needs="policy")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Request:
     practice_only: bool = False
     practice_from: Path | None = None
     wrappers: Sequence[Any] = ()
-    task: Task | None = None  # `env`, if it has been opened already
+    task: Task | None = None  # `env`, if it has been opened already; for a student, that of sources which are no agents
 
     @property
     def method_name(self) -> str:
@@ -146,7 +146,7 @@ def continued_config(request: Request, stored: RunConfig) -> tuple[RunConfig, li
         references.bound(encoder if request.settings.get("encoder") == encoder else Stored(encoder), nn.Module)
     settings = _continued_settings(request, stored)
     if request.env is None:
-        sources = _continued_sources(request, stored, None)
+        sources = _continued_sources(request, stored, request.task)
         tasks = tuple(lesson.task for lesson in lessons(sources))
     else:
         task = _open_task(
@@ -202,8 +202,8 @@ def _continued_sources(request: Request, stored: RunConfig, task: Task | None) -
     for index, record in enumerate(stored.sources):
         given, kept = request.sources[index] if request.sources else record.path, kept_source(request.out, index)
         is_gone = isinstance(given, str | os.PathLike) and Path(given) == Path(record.path) and not Path(given).exists()
-        if not (request.sources or kept.exists() or Path(given).exists()) or (
-            not request.sources and names_code(given)
+        if not (request.sources or kept.exists() or names_a_dataset(given)) and (
+            names_code(given) or not Path(given).exists()
         ):
             raise UsageError(f"{request.out} began with the source {record.path}, which is not stored. Give it again.")
         source = open_source(kept if kept.exists() and (is_gone or not request.sources) else given, task)

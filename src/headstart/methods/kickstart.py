@@ -12,7 +12,7 @@ from headstart.methods.registry import method
 from headstart.settings.schema import RL_ONLY, Length, MethodSettings, PositiveCount, Rate
 from headstart.training import evaluation
 from headstart.training.actor import Actor
-from headstart.training.phases import Phase, Session
+from headstart.training.phases import Phase, Prepare, Session
 from headstart.training.run import Run
 
 CHECKS = 5
@@ -41,7 +41,7 @@ def kickstart(run: Run) -> list[Phase]:
     lead = run.keep("lead", TeachersLead(teacher, Greedy(network, run.compute), own.kickstart_steps))
     policy = Taught(exploring(run, network), teacher, guidance=lambda step: GUIDED_SHARE * lead.at(step))
     mimic = MimicLoss(temperature, weight=lambda step: own.kickstart_weight * lead.at(step))
-    return dqn_phases(run, network, policy, {"mimic": mimic}, periodic=[lead])
+    return [Prepare(teacher), *dqn_phases(run, network, policy, {"mimic": mimic}, periodic=[lead])]
 
 
 class TeachersLead(Stateful):

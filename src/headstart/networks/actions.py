@@ -1,4 +1,4 @@
-"""Matching the actions of two tasks: by name, or by index where one has no names and the counts are equal."""
+"""Matching the actions of two tasks: by name, or by position where one has no names."""
 
 from collections.abc import Sequence
 
@@ -8,33 +8,37 @@ from headstart.errors import UsageError
 
 def matching_actions(theirs: Sequence[str], ours: Sequence[str]) -> list[tuple[int, int]]:
     """Pairs of (our index, their index) for the same action."""
-    if _unnamed(theirs) or _unnamed(ours):
-        return [(index, index) for index in range(len(ours))] if len(theirs) == len(ours) else []
+    if by_position(theirs, ours):
+        return [(index, index) for index in range(min(len(ours), len(theirs)))]
     return [(index, theirs.index(action)) for index, action in enumerate(ours) if action in theirs]
+
+
+def by_position(theirs: Sequence[str], ours: Sequence[str]) -> bool:
+    """The user's own matching gives a source the task's names, which may be its numbers in another order."""
+    return (_unnamed(theirs) and _unnamed(ours)) or (_unnamed(theirs) != _unnamed(ours) and not {*theirs} & {*ours})
 
 
 def match_actions(name: str, theirs: Sequence[str], task: Task) -> str:
     """Say how a source's actions meet a task's, or refuse."""
-    ours = task.actions
-    both_sides = f"{name} has the actions {', '.join(theirs)}, and {task.name} has {', '.join(ours)}"
-    if _unnamed(theirs) or _unnamed(ours):
-        if len(theirs) != len(ours):
-            raise UsageError(f"{both_sides}. Actions without names match by index, so their counts must be equal.")
+    ours, pairs = task.actions, matching_actions(theirs, task.actions)
+    if not pairs:
+        raise UsageError(
+            f"{name} has the actions {', '.join(theirs)}, and {task.name} has {', '.join(ours)}. They have none in "
+            "common. Say which are the same with --set action_map=OURS:THEIRS,..."
+        )
+    if not by_position(theirs, ours):
+        return f"matched by name ({len(pairs)} of {len(ours)}: {', '.join(ours[index] for index, _ in pairs)})"
+    if len(theirs) == len(ours):
         return f"matched by index ({len(ours)} actions)"
-    shared = [action for action in ours if action in theirs]
-    if not shared:
-        raise UsageError(f"{both_sides}. They have none in common.")
-    return f"matched by name ({len(shared)} of {len(ours)}: {', '.join(shared)})"
+    return f"matched by position (the first {len(pairs)}; it has {len(theirs)}, and the task has {len(ours)})"
 
 
 def union_of_actions(tasks: Sequence[Task]) -> tuple[str, ...]:
     """A head that spans several tasks."""
     if any(_unnamed(task.actions) for task in tasks):
-        for task in tasks:
-            match_actions(tasks[0].name, tasks[0].actions, task)
-        return tuple(map(str, range(len(tasks[0].actions))))
+        return tuple(map(str, range(max(len(task.actions) for task in tasks))))
     return tuple(dict.fromkeys(action for task in tasks for action in task.actions))
 
 
 def _unnamed(actions: Sequence[str]) -> bool:
-    return actions[0] == "0"
+    return all(action == str(index) for index, action in enumerate(actions))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from headstart.envs.observations import FRAME
 from headstart.errors import unknown
-from headstart.networks.actions import matching_actions
+from headstart.networks.actions import by_position, matching_actions
 from headstart.networks.encoder import JOINING_LAYER, Activations, make_encoder
 from headstart.networks.inputs import Inputs
 from headstart.networks.layers import Adapter, Affine
@@ -132,7 +132,11 @@ class Column(nn.Module):
         same_action = torch.zeros(sum(len(source.actions) for source in sources), len(self.spec.actions))
         first_row = 0
         for source in sources:
-            for ours, theirs in matching_actions(source.actions, self.spec.actions):
+            # These laterals cannot be unlearned, so they take no guess at which actions are the same.
+            is_a_guess = by_position(source.actions, self.spec.actions) and len(source.actions) != len(
+                self.spec.actions
+            )
+            for ours, theirs in () if is_a_guess else matching_actions(source.actions, self.spec.actions):
                 same_action[first_row + theirs, ours] = 1
             first_row += len(source.actions)
         self.register_buffer("same_action", same_action, persistent=False)

@@ -32,6 +32,7 @@ class Normaliser(nn.Module):
         super().__init__()
         frames = self.frames = task.formats[array]
         self.task_identity = task.identity
+        self.unfitted: list[int] = []  # the features that were added to a source's, for a task that has more
         self.register_buffer(
             "mean", torch.zeros(frames.shape, dtype=torch.float64 if frames.dtype == "float64" else torch.float32)
         )
@@ -79,6 +80,10 @@ class Normaliser(nn.Module):
         return (after.to(self.mean.dtype) - before).mul_(self.gain_under(scaling)).float()
 
     @property
+    def is_fitted(self) -> bool:
+        return bool(self.mean.any() or (self.gain != 1).any())
+
+    @property
     def new_features(self) -> Tensor:
         """Those that random play did not move, or moved by next to nothing."""
         return (self.fitted_gain == 0) | (self.gain * OUTGROWN < self.fitted_gain)
@@ -111,6 +116,10 @@ class Normaliser(nn.Module):
         self.mean.copy_(mean.round() if ours.is_image and ours.dtype == "uint8" else mean)
         for buffer, gain in ((self.gain, source.gain), (self.fitted_gain, source.fitted_gain)):
             buffer.copy_(gain if ratio == 1 else gain / ratio)
+
+    def complete_from(self, fitted: "Normaliser", features: list[int]) -> None:
+        for ours, theirs in zip(self.buffers(), fitted.buffers(), strict=True):
+            ours[features] = theirs[features].to(ours)
 
     def is_of_same_task(self, other: "Normaliser") -> bool:
         return (self.task_identity, self.frames.shape) == (other.task_identity, other.frames.shape) and [

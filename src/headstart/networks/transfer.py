@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from headstart.envs.observations import FRAME, FrameFormat
+from headstart.envs.observations import FrameFormat
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.networks.actions import matching_actions
@@ -58,7 +58,7 @@ def frozen_columns(sources: Iterable[Network]) -> list[FrozenColumn]:
 
 @torch.no_grad()
 def copy_layers(source: Column, target: Column, layers: Iterable[str]) -> None:
-    """Copy layers by name, with their adapters. Of a head, only the rows whose actions match."""
+    """Copy layers by name, with their adapters. A head keeps the value of each action that matches."""
     theirs, layers = dict(source.named_parameters()), list(layers)
     for ours, constant in zip(target.buffers_of(layers).values(), source.buffers_of(layers).values(), strict=True):
         ours.copy_(constant)
@@ -67,8 +67,7 @@ def copy_layers(source: Column, target: Column, layers: Iterable[str]) -> None:
         target.reward_size.copy_(source.reward_size)
     for name, parameter in target.parameters_of(layers).items():
         if name.startswith(OUTPUT_WEIGHTS):
-            for our_row, their_row in _matching_rows(source.spec, target.spec):
-                parameter[our_row] = theirs[name][their_row]
+            _copy_head(theirs[name], source.spec, parameter, target.spec)
         else:
             parameter.copy_(theirs[name])
 
@@ -87,7 +86,6 @@ def check_can_copy(name: str, source: Column, target: Column, layers: Iterable[s
 
 def for_task(network: Network, task: Task) -> Network:
     """The same function of an observation, set to play another task."""
-    network = reading_vectors_of(task, network)
     *frozen, top = frozen_columns([network])
     moved = fresh_network(top.column.spec.model_copy(update={"tasks": (task,)}), 0, frozen)
     moved.inheritance.normalisers[len(frozen)] = top.normalisers
@@ -99,39 +97,9 @@ def for_task(network: Network, task: Task) -> Network:
     return moved
 
 
-@torch.no_grad()
-def reading_vectors_of(task: Task, network: Network) -> Network:
-    """The same function, for a task whose Dict has the same keys in another order, or text that was left out."""
-    array = "vector" if task.frames.is_picture else FRAME
-    ours, theirs = task.formats.get(array), network.tasks[0].formats.get(array)
-    known = theirs.parts if theirs else {}
-    if not ours or list(ours.parts) == list(known) or network.tasks[0].frames.is_picture != task.frames.is_picture:
-        return network
-    if {path: part for path, part in ours.parts.items() if path in known or part["type"] != "Text"} != known:
-        return network
-    if any(column.spec.user_module for column in network.all_columns):
-        raise UsageError(
-            "An encoder of your own reads a Dict's parts by place, so they must be the same, in one order."
-        )
-    wider = Network.from_specs([column.spec.reading(array, ours) for column in network.all_columns])
-    old, places = network.state_dict(), torch.from_numpy(theirs.places_in(ours) if theirs else np.zeros(0, int))
-    # Whatever has an entry for each feature. Those of the new text are zeros, as for a feature that never moved.
-    normalisers = [each for each in wider.modules() if isinstance(each, Normaliser) and each.frames == ours]
-    by_feature = [buffer for each in normalisers for buffer in each.buffers()]
-    by_feature += [column.input_layer(array).weight for column in wider.all_columns]
-    for name, tensor in wider.state_dict(keep_vars=True).items():
-        tensor.zero_()
-        if name in old and any(tensor is each for each in by_feature):
-            rows = tensor.view(-1, *ours.shape)
-            rows[:, places] = old[name].reshape(len(rows), -1).to(rows)
-        elif name in old:
-            tensor.copy_(old[name])
-    return wider
-
-
-def check_can_see(name: str, network: Network, task: Task) -> None:
+def check_can_see(name: str, known: Task, task: Task) -> None:
     """Pictures of another size are resized, but channels, vector lengths and the parts of a vector must agree."""
-    their_formats, our_formats = network.tasks[0].formats, task.formats
+    their_formats, our_formats = known.formats, task.formats
 
     def kinds(formats: Mapping[str, FrameFormat]) -> list[tuple[object, ...]]:
         return [(key, each.is_picture, each.is_image, each.shape[-1], each.categories) for key, each in formats.items()]
@@ -158,9 +126,14 @@ def check_frozen_laterals(spec: ColumnSpec, sources: Iterable[ColumnSpec]) -> No
                 )
 
 
-def _matching_rows(source: ColumnSpec, target: ColumnSpec) -> list[tuple[int, int]]:
-    pairs = matching_actions(source.actions, target.actions)
-    return [*pairs, (-1, -1)] if source.dueling and target.dueling else pairs
+def _copy_head(theirs: Tensor, source: ColumnSpec, ours: Tensor, target: ColumnSpec) -> None:
+    """A new action starts as the mean of the others, so it is never the best until it has been tried."""
+    our_rows, their_rows = map(list, zip(*matching_actions(source.actions, target.actions), strict=True))
+    shared = theirs[their_rows]
+    ours[: len(target.actions)] = shared.mean(0)
+    ours[our_rows] = shared
+    if source.dueling and target.dueling:  # advantages count from their mean, which moves if an action has gone
+        ours[-1] = theirs[-1] + (shared.mean(0) - theirs[:-1].mean(0) if len(shared) < len(source.actions) else 0)
 
 
 def _same(first: Column, second: Column) -> bool:

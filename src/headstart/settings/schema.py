@@ -112,6 +112,7 @@ class Settings(Frozen):
     adam_epsilon: Positive = 1e-8
     learning_rate: Annotated[Rate, RL_ONLY] = 1e-3
     learning_rate_end_ratio: Fraction = 0.02
+    ramp_steps: Annotated[Count, Length(0.1), RL_ONLY] = 0
     max_grad_norm: Rate | None = 10.0
     schedule_steps: Annotated[PositiveCount, RL_ONLY] = 100_000
 
@@ -132,6 +133,7 @@ class Settings(Frozen):
 
     # Evaluation
     eval_every: Annotated[PositiveCount, Length(), EVALUATION] = 5_000
+    eval_growth: Annotated[Positive | None, EVALUATION] = None
     eval_episodes: Annotated[Count, EVALUATION] = 10
     eval_share: Annotated[Positive | None, EVALUATION] = None
     eval_steps: Annotated[Count, Length(), EVALUATION] = 0
@@ -152,6 +154,8 @@ class Settings(Frozen):
     # Transfer
     copy_layers: Annotated[Names, Field(alias="copy"), RL_ONLY] = ("all",)
     freeze: Annotated[Names, PRACTICE] = ()
+    feature_map: Annotated[Names, RL_ONLY] = ()
+    action_map: Annotated[Names, RL_ONLY] = ()
     laterals: Annotated[Literal["adapter", "frozen"], RL_ONLY] = "adapter"
     random_columns: Annotated[bool, RL_ONLY] = False
     distill_steps: Annotated[PositiveCount, Length(1.0), STUDENT] = 10_000

@@ -50,6 +50,7 @@ class FunctionSource(Source):
                 policy.decide(envs.observed(), 0, np.random.default_rng(0))
             except RunError as error:
                 raise UsageError(str(error)) from error.__cause__
+        self.task = task
         return self
 
 

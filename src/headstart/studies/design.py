@@ -12,7 +12,7 @@ from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import AGENT_FILE
 from headstart.networks.spec import MOST_COLUMNS
 from headstart.settings.schema import validate
-from headstart.sources.opening import FILE_SUFFIXES, named, names_code, needs_a_task, open_source
+from headstart.sources.opening import FILE_SUFFIXES, named, names_a_dataset, names_code, needs_a_task, open_source
 from headstart.studies.manifest import BASELINE, Budget, Role
 from headstart.studies.metrics import check_metric
 from headstart.studies.specs import Parent, RunSpec, SpecBuilder, Supplied, Values, about, fixed_defaults
@@ -145,9 +145,9 @@ class Design:
 
     def _source(self, entry: SourceEntry, baseline: RunSpec) -> Parent:
         text, task = entry.agent or entry.env or "", baseline.request.task
-        is_code = names_code(text) and (entry.agent or _is_a_policy(text))
-        path = text if is_code else self._located(text)
-        if entry.agent or is_code or Path(path).suffix.lower() in FILE_SUFFIXES or Path(path, AGENT_FILE).exists():
+        is_name = names_a_dataset(text) or (names_code(text) and (entry.agent or _is_a_policy(text)))
+        path = text if is_name else self._located(text)
+        if entry.agent or is_name or Path(path).suffix.lower() in FILE_SUFFIXES or Path(path, AGENT_FILE).exists():
             if (key := (path, baseline.task_name if needs_a_task(path) else None)) not in self._supplied:
                 agent = open_source(path, task)
                 self._supplied[key] = Supplied(path, agent, agent.digest())

@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from headstart.machine import gigabytes
-from headstart.sources.opening import names_code
+from headstart.sources.opening import is_a_name
 from headstart.studies.plan import Plan
 from headstart.text import aligned, printable
 
@@ -21,7 +21,7 @@ def outline(plan: Plan) -> list[dict[str, Any]]:
             "memory_bytes": job.memory,
             "needs": list(job.needs),
             "supplied": [
-                path if names_code(path) else os.path.normpath(plan.out.resolve() / path)
+                path if is_a_name(path) else os.path.normpath(plan.out.resolve() / path)
                 for path in runs[folder].supplied
             ],
             "finished": job.is_finished(),

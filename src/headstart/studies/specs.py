@@ -30,7 +30,7 @@ Values = Mapping[str, Any]
 class Supplied:
     """One of the user's own sources."""
 
-    path: Path | str  # text is `module:function`
+    path: Path | str  # text is `module:function` or `minari:ID`
     agent: Source
     key: str
 

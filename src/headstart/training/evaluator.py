@@ -20,6 +20,7 @@ FEWEST_RANDOM_EPISODES = 3
 ENVS_FOR_TIMED_EVALUATION = 4
 MOST_FINAL_EPISODES = 200
 FINAL_EPISODES_IF_ALL_ALIKE = 30
+MOST_HALVINGS = 4  # of the gap between early evaluations
 LUCK = 3  # standard errors
 
 Results = list[list[Episode]]  # for each task
@@ -63,7 +64,11 @@ class Evaluator(Stateful):
             return None
         if self.evaluated_at is None or (budget_spent and self.evaluated_at < step):
             return step
-        return (self.evaluated_at // settings.eval_every + 1) * settings.eval_every
+        regular = (self.evaluated_at // settings.eval_every + 1) * settings.eval_every
+        gap = settings.eval_every
+        for _ in range(MOST_HALVINGS if settings.eval_growth else 0):
+            gap = -(-gap // 2) if gap > (settings.eval_growth or 0) * self.evaluated_at else gap
+        return min(regular, self.evaluated_at + gap) if regular - self.evaluated_at > 1.5 * gap else regular
 
     def evaluate(self, session: Session, step: int, budget_spent: bool) -> Results:
         """Gives the episodes for the log. Nothing changes until all are played, so it can be interrupted."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from headstart.learning.learner import Learner
+from headstart.learning.policies import Policy
 from headstart.training.events import Event
 from headstart.training.logs import Logs
 from headstart.training.loop import Loop
@@ -48,6 +49,22 @@ class Do:
 
     def advance(self, session: Session) -> bool:
         self.action()
+        return False
+
+    def progress(self) -> None:
+        return None
+
+
+@dataclass
+class Prepare:
+    """Let a source's policy get ready, as the clone of a dataset has to."""
+
+    policy: Policy
+    name: str = "cloning"
+    label: str = "prepare_teacher"
+
+    def advance(self, session: Session) -> bool:
+        self.policy.prepare(session.tick)
         return False
 
     def progress(self) -> None:

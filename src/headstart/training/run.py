@@ -86,7 +86,7 @@ class Run:
         self.config = config
         self.settings = settings = Settings.model_validate(config.settings)
         self.task = config.tasks[0]
-        self.sources = [source.fitted_to(self.task) for source in sources]
+        self.sources = [source.fitted_to(self.task, settings) for source in sources]
         device = device or choose_device(settings.device)
         self.compute = Compute(
             device, settings.precision, settings.cpu_graphs if device == CPU else settings.cuda_graphs

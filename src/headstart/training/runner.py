@@ -94,6 +94,8 @@ class Runner:
                 source.save(kept)
         for part in run.task.left_out:
             logger.warning(f"The text in {part} did not change in a trial of the env, so it is left out.")
+        for source in (each for each in run.sources if each.features_matched):
+            run.ledger.warn(f"The features of {source.name} are {source.features_matched}.")
         for line in self._transfer.lines() if self._transfer else []:
             logger.info(line[0].upper() + line[1:])
 

@@ -1,19 +1,20 @@
 """Sources: whatever a run starts from. Each has a digest and a cost, and offers a policy, a network or transitions."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
 
 from headstart.envs.task import Task
 from headstart.errors import UsageError
+from headstart.learning.cloning import Demonstrations
 from headstart.learning.device import Compute
 from headstart.learning.policies import Policy, Teacher
-from headstart.learning.replay import Transition
 from headstart.networks.actions import match_actions
+from headstart.networks.adapting import reading_vectors_of, with_actions_of
 from headstart.networks.agent import Agent
 from headstart.networks.network import Network
-from headstart.networks.transfer import check_can_see, for_task, reading_vectors_of
+from headstart.networks.transfer import check_can_see, for_task
+from headstart.settings.schema import Settings
 from headstart.storage import PathLike
 from headstart.training.costs import completed
 from headstart.training.folder import SourceRecord
@@ -27,6 +28,9 @@ class Source:
     name: str
     offers: tuple[Offer, ...]
     network: Network
+    transitions: Demonstrations
+    features_matched: str | None = None  # how, if `fitted_to` had to
+    task: Task  # the one that it was made for
 
     def digest(self) -> str:
         raise NotImplementedError
@@ -35,14 +39,11 @@ class Source:
         """One whose extras hold TEACHER_LOGITS, and a few words on how its actions were matched to the task's."""
         raise NotImplementedError
 
-    def transitions(self, task: Task) -> Iterator[Transition]:
-        raise NotImplementedError
-
     def record(self) -> SourceRecord:
         """What a run stores about it: its digest, and its upfront cost where that is known."""
         return completed(SourceRecord(path=self.name, digest=self.digest()), Path())
 
-    def fitted_to(self, task: Task) -> Self:
+    def fitted_to(self, task: Task, settings: Settings) -> Self:
         """The same function, ready for the task's observations."""
         return self
 
@@ -54,12 +55,16 @@ class AgentSource(Agent, Source):
     offers = ("policy", "network")
 
     def policy(self, task: Task, compute: Compute, temperature: float) -> tuple[Policy, str]:
-        check_can_see(self.name, self.network, task)
+        check_can_see(self.name, self.task, task)
         matched = match_actions(self.name, self.network.top.spec.actions, task)
         return Teacher(for_task(self.network, task), compute, 0, temperature, features=False), matched
 
-    def fitted_to(self, task: Task) -> Self:
-        return type(self)(reading_vectors_of(task, self.network), self.origin, self.name)
+    def fitted_to(self, task: Task, settings: Settings) -> Self:
+        network, how = reading_vectors_of(task, self.network, settings.feature_map)
+        network = with_actions_of(task, network, settings.action_map) if settings.action_map else network
+        fitted = type(self)(network, self.origin, self.name)
+        fitted.features_matched = how
+        return fitted
 
 
 AgentLike = PathLike | Agent

@@ -14,7 +14,7 @@ def progressive_network(run: Run, sources: Mapping[str, Network]) -> Network:
     """A progressive network whose frozen columns are copies of all the sources' columns."""
     settings = run.settings
     for name, source in sources.items():
-        check_can_see(name, source, run.task)
+        check_can_see(name, source.tasks[0], run.task)
     columns = frozen_columns(sources.values())
     spec = column_spec(run.task, settings)
     spec = spec.model_copy(update={"laterals": settings.laterals, "reads": tuple(range(len(columns)))})

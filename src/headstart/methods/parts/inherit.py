@@ -28,7 +28,7 @@ def architecture_of(sources: Sequence[Source]) -> dict[str, Any]:
 
 def inherit(run: Run, name: str, source: Network) -> tuple[Network, Phase]:
     """A network like `source`, and the phase that copies the layers named by the setting `copy` into it."""
-    check_can_see(name, source, run.task)
+    check_can_see(name, source.tasks[0], run.task)
     theirs, ours = source.top.spec, column_spec(run.task, run.settings)
     kept = ["activation", "laterals", "reads", *(["frame_shape", "margin"] if theirs.layers == ours.layers else [])]
     spec = ours.model_copy(update={field: getattr(theirs, field) for field in kept})

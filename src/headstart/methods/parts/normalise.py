@@ -33,6 +33,9 @@ def fit_normalisers(run: Run, *networks: Network, label: str = "fit_normalisers"
                         ours.copy_from(_choose(run, ours, inherited, earlier, fitted))
                         for name in ours.others if inherited else ():  # only the scene may be fitted again
                             ours.of(name).copy_from(inherited[0].of(name))
+                        for name in task.formats if inherited else ():
+                            if added := inherited[0].of(name).unfitted:
+                                ours.of(name).complete_from(fitted().of(name), added)
 
     return Do("statistics", fill, label)
 

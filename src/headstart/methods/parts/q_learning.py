@@ -1,6 +1,6 @@
 """DQN on a network, with practice before it or between its stretches if the settings ask for that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from headstart.learning import schedules
@@ -37,8 +37,13 @@ def dqn_phases(
     policy: Policy | None = None,
     terms: Mapping[str, LossTerm] | None = None,
     periodic: Sequence[Periodic] = (),
+    others: Sequence[Network] = (),
+    agent_of: Callable[[Network], Network] = lambda learned: learned,
 ) -> list[Phase]:
-    """The phases that every method ends with. `terms` are added to the TD loss."""
+    """The phases that every method ends with. `terms` are added to the TD loss, and `others` get normalisers too.
+
+    `agent_of` gives the network to evaluate and save, from the one that would be.
+    """
     settings, top = run.settings, network.to(run.compute.device).top
     policy = policy or exploring(run, network)
     holding = settings.hold_steps and not run.task.masked and run.keep("holding", Holding(policy, run.task, settings))
@@ -51,10 +56,10 @@ def dqn_phases(
     may_widen = inputs_learn or len(network.columns) - 1 not in network.inheritance.normalisers
     widening = input_range(network, inputs_learn and not settings.lock_practised) if may_widen else []
     actor.observers += [*widening, *filter(None, [learner.td.reward_scale, holding])]
-    agent = run.keep("average", learner.average).network if learner.average else network
+    agent = agent_of(run.keep("average", learner.average).network if learner.average else network)
     training = run.keep(TRAINING, Training(run, network, Loop([actor], learner), periodic, agent))
     return [
-        fit_normalisers(run, network, *filter(None, [policy.network])),
+        fit_normalisers(run, network, *others, *filter(None, [policy.network])),
         Do("start-up", learner.sync_target),
         *(practice_phases(run, training, learner, widening) if settings.practice != "none" else []),
         Train(training),

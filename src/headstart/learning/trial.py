@@ -1,0 +1,83 @@
+"""Who plays each episode, and what the scores say about the sources."""
+
+import math
+from collections import Counter
+from statistics import fmean, pvariance
+
+from headstart.learning.state import Stateful
+
+# A player is a source's index, or one of these.
+RANDOM, STUDENT = -2, -1
+RANDOM_EPISODES = 3  # in a round
+FEWEST_EPISODES = 3  # of each source, in a round
+SHARE_TO_WAIT_FOR = 2 / 3  # of each player's: the first to end are the short ones, and the last may take very long
+CLEAR = 2  # standard errors
+RECENT_EPISODES = 12
+
+
+class Trial(Stateful):
+    """Rounds of episodes by each source and by random play, until the best source is clearly better or worse.
+
+    The student plays in every env that the trial does not need.
+    """
+
+    saved_attributes = ("players", "rounds", "begun", "results", "recent", "ended_at", "best", "beats_random")
+
+    def __init__(self, source_count: int, num_envs: int, longest: int) -> None:
+        """No new round begins after `longest` steps."""
+        count = max(num_envs - RANDOM_EPISODES, FEWEST_EPISODES * source_count)
+        self._round, self._source_count, self._longest = [i % source_count for i in range(count)], source_count, longest
+        for place in range(RANDOM_EPISODES):
+            self._round.insert(3 * place + 1, RANDOM)
+        self.players = self._round[:num_envs]  # one for each env
+        self.rounds, self.begun = 1, num_envs
+        self.results: list[tuple[int, float]] = []  # the player and the score
+        self.recent: list[float] = []  # the student's scores
+        self.ended_at: int | None = None
+        self.best: int | None = None  # stays None if every source is clearly worse than random play
+        self.beats_random = False
+
+    def score(self, player: int) -> float:
+        return fmean(self._scores(player))
+
+    def note(self, env_index: int, score: float, step: int) -> None:
+        """An episode has ended, and that env gets its next player."""
+        if (player := self.players[env_index]) == STUDENT:
+            self.recent = [*self.recent, score][-RECENT_EPISODES:]
+        else:
+            self.results.append((player, score))
+        if self.ended_at is None and self._round_is_over():
+            self._judge(step)
+        goes_on = self.ended_at is None and self.begun < self.rounds * len(self._round)
+        self.players[env_index] = self._round[self.begun % len(self._round)] if goes_on else STUDENT
+        self.begun += goes_on
+
+    def lead(self) -> float | None:
+        """The share of the best source's gain over random play that the student still lacks, once that is known."""
+        if self.best is None or len(self.recent) < 2:
+            return None
+        source, random = self.score(self.best), self.score(RANDOM)
+        # Even a slight pull holds the student at the teacher's level, so a lead that may be chance counts as none.
+        lacking = source - fmean(self.recent) - _standard_error(self._scores(self.best), self.recent)
+        return min(1, max(0, lacking / (source - random))) if source > random else 0.0
+
+    def _scores(self, player: int) -> list[float]:
+        return [score for each, score in self.results if each == player]
+
+    def _round_is_over(self) -> bool:
+        ended = Counter(player for player, _ in self.results)
+        return all(ended[each] >= (self.rounds - 1 + SHARE_TO_WAIT_FOR) * n for each, n in Counter(self._round).items())
+
+    def _judge(self, step: int) -> None:
+        best = max(range(self._source_count), key=self.score)
+        gain, error = self.score(best) - self.score(RANDOM), _standard_error(self._scores(best), self._scores(RANDOM))
+        if abs(gain) <= CLEAR * error and step < self._longest:
+            self.rounds += 1
+        else:
+            self.ended_at, self.best, self.beats_random = step, best if gain >= -error else None, gain > error
+
+
+def _standard_error(first: list[float], second: list[float]) -> float:
+    """Of the difference of their means. The variance is pooled, as a few scores say little of their own."""
+    pooled = sum(len(each) * pvariance(each) for each in (first, second)) / (len(first) + len(second) - 2)
+    return math.sqrt(pooled * (1 / len(first) + 1 / len(second)))

@@ -1,0 +1,147 @@
+"""DQN beside sources: they are tried on the task, and the best gives its weights, teaches or guides."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple, cast
+
+import numpy as np
+
+from headstart.learning.following import Follower
+from headstart.learning.mentoring import AdviceLoss, Mentored
+from headstart.learning.policies import Greedy, Policy
+from headstart.learning.scales import InputRange
+from headstart.learning.state import Stateful
+from headstart.learning.td import QLearner
+from headstart.learning.trial import RANDOM, Trial
+from headstart.methods.parts.q_learning import dqn_phases
+from headstart.networks.column import Column
+from headstart.networks.network import Network
+from headstart.networks.spec import HEAD
+from headstart.settings.schema import RL_ONLY, Count, Length, MethodSettings, PositiveCount, Rate, Settings
+from headstart.text import format_score
+from headstart.training.actor import Actor
+from headstart.training.phases import Do, Phase, Prepare, Session
+from headstart.training.run import Run
+from headstart.training.training import TRAINING
+
+TRIAL_SHARE = 0.01  # of the run's steps, after which no new round of the trial begins
+ROUNDS_BETWEEN_PROMOTIONS = 4
+
+
+class TeacherSettings(MethodSettings):
+    teacher_weight: Annotated[Rate, RL_ONLY] = 5.0
+    teacher_steps: Annotated[PositiveCount, Length(0.3), RL_ONLY] = 30_000
+    teacher_updates: Annotated[Count, Length(0.1), RL_ONLY] = 0
+
+
+class Start(NamedTuple):
+    """Weights to begin with. A clone plays well but has no values, so the learner does not take its weights."""
+
+    agent: Network
+    learner: Network
+
+
+# By the index of a source; under None, those for when no source has any that are worth keeping.
+Starts = Mapping[int | None, Start]
+
+
+def mentored_phases(run: Run, network: Network, teachers: list[Policy], starts: Starts) -> list[Phase]:
+    """`network` has the first of `starts` until the trial is over. They are all of its shape."""
+    settings, own = run.settings, TeacherSettings.of(run.settings)
+    others = [*(each for start in starts.values() for each in start), *(each.network for each in teachers)]
+    kept = [run.keep(f"beside {index}", each) for index, each in enumerate(dict.fromkeys(filter(None, others)))]
+    trial = Trial(len(teachers), settings.num_envs, int(TRIAL_SHARE * settings.schedule_steps))
+    policy = Mentored(Greedy(network, run.compute), teachers, trial, run.task, settings, own.teacher_steps)
+    advice = AdviceLoss(lambda step: own.teacher_weight * policy.lead(step), network, run.compute.device)
+    choice = run.keep("choice", Choice(trial, starts, settings))
+    run.keep("mentoring", policy)
+    *before, train = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept, choice.agent_of)
+    loop = run.components[TRAINING].loop
+    usual = loop.learner.updates_due
+    loop.learner.updates_due = lambda step: usual(step) + min(max(0, step - settings.warmup_steps), own.teacher_updates)
+    begin = Do("start-up", lambda: choice.take_weights(run, np.zeros(0, np.float32)), "take_weights")
+    return [*before, *map(Prepare, teachers), begin, train]
+
+
+class Choice(Stateful):
+    """Acts on the trial's result, and decides when the learner's weights become the agent's.
+
+    Learning unsettles good weights. So an agent that has a source's takes the learner's only while that plays as well.
+    """
+
+    saved_attributes = ("start", "is_told", "is_made", "checked_at", "agent")
+
+    def __init__(self, trial: Trial, starts: Starts, settings: Settings) -> None:
+        self.start = next(iter(starts))
+        self.is_told = self.is_made = False
+        self.checked_at = 0
+        self.agent: Column | None = None  # if it is not simply the learner's
+        self._trial, self._starts, self._period = trial, starts, ROUNDS_BETWEEN_PROMOTIONS * settings.num_envs
+        self._warmup_steps = math.ceil(settings.warmup_steps / settings.num_envs) * settings.num_envs
+
+    def agent_of(self, learned: Network) -> Network:
+        if self.start is None:
+            return learned
+        self._follower = Follower(learned.top)
+        self.agent = self._follower.column
+        return learned.with_top(self.agent)
+
+    @property
+    def next_step(self) -> int | None:
+        steps = (self._next_act, self.agent and self.checked_at + self._period)
+        return min((step for step in steps if step is not None), default=None)
+
+    def do(self, session: Session, actor: Actor) -> None:
+        run, trial, step = session.run, self._trial, session.run.components[TRAINING].steps
+        if self._next_act is None or step < self._next_act:
+            self.checked_at = step
+            if self.start is None or trial.lead() == 0:
+                self._follower.follow()
+            return
+        start = trial.best if trial.beats_random and trial.best in self._starts else None
+        if not self.is_told:
+            self._tell(run, start)
+            self.is_told = True
+            return
+        self.is_made, earlier, self.start = True, self.start, start
+        if start != earlier or not trial.beats_random:
+            # Bad play's rewards and errors can be so large that they set the reward unit, and crowd out the rest.
+            kept = max(self._warmup_steps, actor.envs.count) if trial.best is None else len(actor.replay)
+            self.take_weights(run, actor.replay.keep_newest(kept))
+            trial.recent = []
+
+    def take_weights(self, run: Run, rewards: np.ndarray) -> None:
+        """Learn on as if from the beginning. `rewards` are those in the replay."""
+        start, loop = self._starts[self.start], run.components[TRAINING].loop
+        learner = cast(QLearner, loop.learner)
+        learner.network.top.load_state_dict(start.learner.top.state_dict())
+        if self.agent:  # the two share the agent's normalisers
+            self.agent.load_state_dict(start.agent.top.state_dict())
+        learner.optimizer.forget()
+        for observer in loop.actors[0].observers:
+            if isinstance(observer, InputRange):
+                observer.look_again()
+        if scale := learner.td.reward_scale:
+            scale.start_again(rewards, has_values=HEAD in start.learner.inheritance.copied)
+        learner.sync_target()
+
+    @property
+    def _next_act(self) -> int | None:
+        """Where every source has failed, a warm-up like dqn's comes between telling and starting again."""
+        if self.is_made or self._trial.ended_at is None:
+            return None
+        return self._trial.ended_at + (self._warmup_steps if self.is_told and self._trial.best is None else 0)
+
+    def _tell(self, run: Run, start: int | None) -> None:
+        trial, names = self._trial, [source.name for source in run.sources]
+        scores = ", ".join(f"{name} {format_score(trial.score(index))}" for index, name in enumerate(names))
+        random = format_score(trial.score(RANDOM))
+        run.ledger.warn(f"In a trial of {trial.ended_at:,} steps, random play scored {random}, and {scores}.")
+        if trial.best is None:
+            choice = "Random play beat every source, so the run goes on as dqn."
+        elif not trial.beats_random:
+            choice = f"{names[trial.best]} is level with random play, so it only guides the start of some episodes."
+        else:
+            gives = "" if start is None else "gives the agent its weights, and "
+            choice = f"{names[trial.best]} {gives}teaches for as long as it plays better than the learner."
+        run.ledger.warn(choice)
