@@ -36,8 +36,7 @@ def rate_factor(step: int, settings: Settings, steps: int) -> float:
 
 
 def q_learning(step: int, settings: Settings) -> dict[str, float]:
-    ramp = linear(step - settings.warmup_steps, 0.0, 1.0, settings.ramp_steps) if settings.ramp_steps else 1
     return {
-        "learning_rate": settings.learning_rate * ramp * rate_factor(step, settings, settings.schedule_steps),
+        "learning_rate": settings.learning_rate * rate_factor(step, settings, settings.schedule_steps),
         "importance_exponent": linear(step, settings.importance_exponent, 1.0, settings.schedule_steps),
     }

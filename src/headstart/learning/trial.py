@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
-from statistics import fmean, pvariance
+from statistics import fmean
+
+import numpy as np
 
 from headstart.learning.state import Stateful
 
@@ -13,6 +15,7 @@ FEWEST_EPISODES = 3  # of each source, in a round
 SHARE_TO_WAIT_FOR = 2 / 3  # of each player's: the first to end are the short ones, and the last may take very long
 CLEAR = 2  # standard errors
 RECENT_EPISODES = 12
+EPISODES_TO_SHOW, SHORTFALL = 4, 0.1  # for the student to count as level with a source
 
 
 class Trial(Stateful):
@@ -61,6 +64,13 @@ class Trial(Stateful):
         lacking = source - fmean(self.recent) - _standard_error(self._scores(self.best), self.recent)
         return min(1, max(0, lacking / (source - random))) if source > random else 0.0
 
+    def student_is_level(self) -> bool:
+        """Whether it has shown nearly the gain of the best source so far. Here doubt counts against it."""
+        means = {player: self.score(player) for player in {player for player, _ in self.results}}
+        source = max((mean for player, mean in means.items() if player != RANDOM), default=math.inf)
+        allowance = SHORTFALL * max(0, source - means.get(RANDOM, source))
+        return len(self.recent) >= EPISODES_TO_SHOW and fmean(self.recent) >= source - allowance
+
     def _scores(self, player: int) -> list[float]:
         return [score for each, score in self.results if each == player]
 
@@ -79,5 +89,5 @@ class Trial(Stateful):
 
 def _standard_error(first: list[float], second: list[float]) -> float:
     """Of the difference of their means. The variance is pooled, as a few scores say little of their own."""
-    pooled = sum(len(each) * pvariance(each) for each in (first, second)) / (len(first) + len(second) - 2)
+    pooled = sum(len(each) * float(np.var(each)) for each in (first, second)) / (len(first) + len(second) - 2)
     return math.sqrt(pooled * (1 / len(first) + 1 / len(second)))

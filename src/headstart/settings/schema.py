@@ -112,7 +112,6 @@ class Settings(Frozen):
     adam_epsilon: Positive = 1e-8
     learning_rate: Annotated[Rate, RL_ONLY] = 1e-3
     learning_rate_end_ratio: Fraction = 0.02
-    ramp_steps: Annotated[Count, Length(0.1), RL_ONLY] = 0
     max_grad_norm: Rate | None = 10.0
     schedule_steps: Annotated[PositiveCount, RL_ONLY] = 100_000
 

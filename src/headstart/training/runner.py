@@ -56,7 +56,6 @@ class Runner:
         self.resumed_from = 0
         self._phases = deque(_labelled(phases))  # those that have ended are dropped, and their memory with them
         self._sources = sources  # as they were given
-        self._transfer = Transfer.of(self.training.network, run.settings.freeze)
         self._on_progress, self._callback = on_progress, callback
         self._events: list[Event] = []  # that the callback has yet to see
         self._callback_error: BaseException | None = None
@@ -111,6 +110,10 @@ class Runner:
             if goes_on := self._callback_lets_it_go_on():
                 session.tick()
         return "finished" if self._has_ended and not self._events else "stopped"
+
+    @property
+    def _transfer(self) -> Transfer | None:
+        return Transfer.of(self.training.network, self.run.settings.freeze)
 
     @property
     def _has_ended(self) -> bool:

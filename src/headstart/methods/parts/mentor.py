@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
 
+from headstart.learning import schedules
 from headstart.learning.following import Follower
 from headstart.learning.mentoring import AdviceLoss, Mentored
 from headstart.learning.policies import Greedy, Policy
@@ -17,7 +18,7 @@ from headstart.methods.parts.q_learning import dqn_phases
 from headstart.networks.column import Column
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD
-from headstart.settings.schema import RL_ONLY, Count, Length, MethodSettings, PositiveCount, Rate, Settings
+from headstart.settings.schema import RL_ONLY, Length, MethodSettings, PositiveCount, Rate, Settings
 from headstart.text import format_score
 from headstart.training.actor import Actor
 from headstart.training.phases import Do, Phase, Prepare, Session
@@ -31,7 +32,6 @@ ROUNDS_BETWEEN_PROMOTIONS = 4
 class TeacherSettings(MethodSettings):
     teacher_weight: Annotated[Rate, RL_ONLY] = 5.0
     teacher_steps: Annotated[PositiveCount, Length(0.3), RL_ONLY] = 30_000
-    teacher_updates: Annotated[Count, Length(0.1), RL_ONLY] = 0
 
 
 class Start(NamedTuple):
@@ -53,12 +53,10 @@ def mentored_phases(run: Run, network: Network, teachers: list[Policy], starts: 
     trial = Trial(len(teachers), settings.num_envs, int(TRIAL_SHARE * settings.schedule_steps))
     policy = Mentored(Greedy(network, run.compute), teachers, trial, run.task, settings, own.teacher_steps)
     advice = AdviceLoss(lambda step: own.teacher_weight * policy.lead(step), network, run.compute.device)
-    choice = run.keep("choice", Choice(trial, starts, settings))
+    choice = run.keep("choice", Choice(trial, network, starts, settings))
     run.keep("mentoring", policy)
     *before, train = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept, choice.agent_of)
-    loop = run.components[TRAINING].loop
-    usual = loop.learner.updates_due
-    loop.learner.updates_due = lambda step: usual(step) + min(max(0, step - settings.warmup_steps), own.teacher_updates)
+    run.components[TRAINING].loop.learner.schedule = choice.schedule
     begin = Do("start-up", lambda: choice.take_weights(run, np.zeros(0, np.float32)), "take_weights")
     return [*before, *map(Prepare, teachers), begin, train]
 
@@ -71,13 +69,29 @@ class Choice(Stateful):
 
     saved_attributes = ("start", "is_told", "is_made", "checked_at", "agent")
 
-    def __init__(self, trial: Trial, starts: Starts, settings: Settings) -> None:
+    def __init__(self, trial: Trial, network: Network, starts: Starts, settings: Settings) -> None:
         self.start = next(iter(starts))
         self.is_told = self.is_made = False
         self.checked_at = 0
         self.agent: Column | None = None  # if it is not simply the learner's
         self._trial, self._starts, self._period = trial, starts, ROUNDS_BETWEEN_PROMOTIONS * settings.num_envs
         self._warmup_steps = math.ceil(settings.warmup_steps / settings.num_envs) * settings.num_envs
+        self._network, self._settings, self._ramp_steps = (
+            network,
+            settings,
+            TeacherSettings.of(settings).teacher_steps // 2,
+        )
+        self._note_inheritance()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._note_inheritance()
+
+    def schedule(self, step: int) -> dict[str, float]:
+        """A source's weights begin at a low rate, as a replay of a few episodes would make them forget the rest."""
+        usual = schedules.q_learning(step, self._settings)
+        ramp = schedules.linear(step, 0, 1, self._ramp_steps) if self._network.inheritance.copied else 1
+        return usual | {"learning_rate": ramp * usual["learning_rate"]}
 
     def agent_of(self, learned: Network) -> Network:
         if self.start is None:
@@ -95,16 +109,17 @@ class Choice(Stateful):
         run, trial, step = session.run, self._trial, session.run.components[TRAINING].steps
         if self._next_act is None or step < self._next_act:
             self.checked_at = step
-            if self.start is None or trial.lead() == 0:
+            if self.start is None or trial.student_is_level():
                 self._follower.follow()
             return
-        start = trial.best if trial.beats_random and trial.best in self._starts else None
+        offered = None if trial.best is None else self._starts.get(trial.best)
+        start = trial.best if offered and (trial.beats_random or offered.learner is offered.agent) else None
         if not self.is_told:
             self._tell(run, start)
             self.is_told = True
             return
         self.is_made, earlier, self.start = True, self.start, start
-        if start != earlier or not trial.beats_random:
+        if start != earlier or (start is None and not trial.beats_random):
             # Bad play's rewards and errors can be so large that they set the reward unit, and crowd out the rest.
             kept = max(self._warmup_steps, actor.envs.count) if trial.best is None else len(actor.replay)
             self.take_weights(run, actor.replay.keep_newest(kept))
@@ -117,6 +132,7 @@ class Choice(Stateful):
         learner.network.top.load_state_dict(start.learner.top.state_dict())
         if self.agent:  # the two share the agent's normalisers
             self.agent.load_state_dict(start.agent.top.state_dict())
+        self._note_inheritance()
         learner.optimizer.forget()
         for observer in loop.actors[0].observers:
             if isinstance(observer, InputRange):
@@ -124,6 +140,9 @@ class Choice(Stateful):
         if scale := learner.td.reward_scale:
             scale.start_again(rewards, has_values=HEAD in start.learner.inheritance.copied)
         learner.sync_target()
+
+    def _note_inheritance(self) -> None:
+        self._network.inheritance.copied = self._starts[self.start].learner.inheritance.copied
 
     @property
     def _next_act(self) -> int | None:
@@ -138,10 +157,11 @@ class Choice(Stateful):
         random = format_score(trial.score(RANDOM))
         run.ledger.warn(f"In a trial of {trial.ended_at:,} steps, random play scored {random}, and {scores}.")
         if trial.best is None:
-            choice = "Random play beat every source, so the run goes on as dqn."
-        elif not trial.beats_random:
-            choice = f"{names[trial.best]} is level with random play, so it only guides the start of some episodes."
+            goes_on = "with no teacher" if self._starts[None].learner.inheritance.copied else "as dqn"
+            choice = f"Random play beat every source, so the run goes on {goes_on}."
         else:
             gives = "" if start is None else "gives the agent its weights, and "
-            choice = f"{names[trial.best]} {gives}teaches for as long as it plays better than the learner."
+            teaches = "teaches for as long as it plays better than the learner"
+            guides = "guides the start of some episodes, as it is only level with random play"
+            choice = f"{names[trial.best]} {gives}{teaches if trial.beats_random else guides}."
         run.ledger.warn(choice)
