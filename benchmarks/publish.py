@@ -49,6 +49,7 @@ def _rows(target: Target) -> Iterator[dict[str, Any]]:
     for arm, seed in ((each, seed) for each in target.arms for seed in each.measured):
         curve = seed.curve
         scores = np.maximum(curve.scores, target.no_skill_score) if target.is_maze else curve.scores
+        gaps = np.diff(curve.steps)
         row = {
             "target": target.name,
             "method": arm.label,
@@ -57,7 +58,8 @@ def _rows(target: Target) -> Iterator[dict[str, Any]]:
             "threshold": target.threshold,
             "stop_score": curve.stop_score,
             "budget": int(curve.budget),
-            "eval_every": int(curve.steps[1]),
+            "eval_every": int(gaps.max()),
+            "early_steps": " ".join(f"{step:.0f}" for step in curve.steps[1 : gaps.argmax() + 1]),
             "last_step": int(curve.steps[-1]),
             "scores": " ".join(f"{score:.6g}" for score in scores),
         }
@@ -77,7 +79,9 @@ def _task_curves(rows: list[dict[str, str]]) -> dict[str, TaskCurves]:
     curves: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         scores = np.array(row["scores"].split(), float)
-        steps = np.minimum(np.arange(len(scores)) * float(row["eval_every"]), float(row["last_step"]))
+        early = np.array(["0", *row.get("early_steps", "").split()], float)
+        later = early[-1] + np.arange(1, len(scores) - len(early) + 1) * float(row["eval_every"])
+        steps = np.minimum(np.r_[early, later], float(row["last_step"]))
         curves[row["target"]][row["method"]].append(
             Curve(steps, scores, int(row["budget"]), _number(row["stop_score"]))
         )

@@ -119,3 +119,9 @@ def test_no_method_opens_more_envs_than_were_asked_for(tmp_path, method):
     if method in ("kickstart", "nested"):
         given["sources"] = headstart.train(Rig, tmp_path / "source", **given | {"learning_rate": 0.02})
     assert headstart.train(Rig, tmp_path / "run", method=method, **given).steps == 300
+
+
+def test_early_evaluations_can_come_closer_together(tmp_path):
+    given = TINY_MLP | {"steps": 640, "eval_every": 160, "eval_growth": 0.5, "eval_episodes": 1}
+    steps = [row["step"] for row in rows(headstart.train(Counter, tmp_path, **given), "evaluations.csv")]
+    assert steps == [0, 10, 20, 30, 40, 60, 80, 120, 160, 240, 320, 480, 640]

@@ -39,7 +39,10 @@ def test_ewc_keeps_the_old_task_that_finetuning_forgets(tmp_path, expert):
         run = corridor(tmp_path / name, key=1, sources=expert, steps=1200, **LEARNING | given)
         return headstart.evaluate(run, env_args={"key": 0}, episodes=1).mean, headstart.load(run).digest()
 
-    finetune, weightless = old_score("a", method="finetune"), old_score("b", method="ewc", ewc_weight=0)
+    finetune, weightless = (
+        old_score("a", method="finetune", keep_skill=False),
+        old_score("b", method="ewc", ewc_weight=0),
+    )
     assert weightless == finetune
     assert (finetune[0] < 2, old_score("c", method="ewc", ewc_weight=1e6)[0]) == (True, 4)
 

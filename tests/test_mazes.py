@@ -90,3 +90,13 @@ def test_an_agent_outlives_its_maze_file(tmp_path):
 def test_bad_mazes_are_refused(arguments, message):
     with pytest.raises(UsageError, match=message):
         open_task("headstart/Maze-v0", arguments)
+
+
+def test_rooms_are_new_each_time_and_random_play_solves_about_a_quarter():
+    env, rng = gym.make("headstart/Rooms-v0"), np.random.default_rng(0)
+    assert len({env.reset(seed=seed)[0].tobytes() for seed in (0, 0, 1)}) == 2
+    for reward in (1, -1):
+        played = headstart.evaluate(
+            lambda _: rng.integers(4), "headstart/Rooms-v0", env_args={"goal_reward": reward}, episodes=200
+        )
+        assert 0.15 < played.mean * reward < 0.35

@@ -86,3 +86,29 @@ def test_evaluation_plays_a_share_of_the_steps_unless_its_episodes_are_given(tmp
     for name, more, episodes in (("share", {}, 2), ("given", {"eval_episodes": 10}, 10)):
         run = headstart.train(env, tmp_path / name, **given | more)
         assert {row["games"] for row in rows(run, "evaluations.csv")} == {episodes}
+
+
+class Road(gym.Env):
+    """It pays for twelve steps forward in a row."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(4)
+
+    def __init__(self, width=12):
+        self.width = width
+
+    def reset(self, *, seed=None, options=None):
+        self.crossed = self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.crossed, self.time = (self.crossed + 1) * (action == 3), self.time + 1
+        return 0, float(self.crossed == self.width), self.crossed == self.width, self.time == 50, {}
+
+
+def test_held_actions_find_a_reward_that_single_ones_miss_and_change_nothing_elsewhere(tmp_path):
+    def run(width, hold_steps):
+        given = TINY_MLP | {"steps": 2000, "epsilon_end": 1, "hold_steps": hold_steps}
+        return headstart.train(lambda: Road(width), tmp_path / f"{width}-{hold_steps}", **given)
+
+    assert [any(row["score"] for row in rows(run(12, hold_steps))) for hold_steps in (0, 32)] == [False, True]
+    assert_twins(run(1, 0), run(1, 32))

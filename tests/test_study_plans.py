@@ -303,6 +303,9 @@ def test_a_dry_run_lists_the_graph_and_writes_nothing(tmp_path):
         ("nested-atari-fast", 7),
         ("practice-maze", 8),
         ("nested-atari", 21),
+        ("suite-doorkey", 6),
+        ("suite-pong", 3),
+        ("suite-rooms", 6),
     ],
 )
 def test_bundled_studies_expand(tmp_path, name, count):
@@ -323,6 +326,10 @@ def test_the_practice_paper_gives_all_methods_one_base_and_keeps_its_epsilon_sch
         "dqn-matched-epsilon": 60_000,
     }
     assert len(runs(made, role="practice")) == 1
+
+
+def test_a_copied_study_brings_its_episodes(tmp_path):
+    assert len(study(copy_study("suite-doorkey", tmp_path), tmp_path / "out", seeds=1, dry_run=True).runs) == 6
 
 
 def test_a_copied_study_is_the_same_and_overwrites_nothing(tmp_path):

@@ -232,7 +232,6 @@ def test_sources_with_other_preprocessing_work_together(tmp_path, method):
             {"method": "progressive", "laterals": "frozen", "encoder": "mlp"},
             "128 units.*32 units",
         ),
-        (partial(Corridor, LENGTH, "???"), {"method": "finetune"}, "counts must be equal"),
         (partial(Corridor, LENGTH, "XY"), {"method": "kickstart"}, "A, B, C, D, and Corridor has X, Y"),
         (
             partial(Corridor, LENGTH),

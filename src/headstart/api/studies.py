@@ -104,6 +104,14 @@ def copy_study(name: str, out: PathLike | None = None) -> Path:
     """Copy a bundled study to a new file for editing: by default NAME.toml, in the current folder."""
     source, path = find_study(name), Path(out or ".").expanduser()
     path = path / source.name if path.is_dir() else path
+    _copy(source, path)
+    for log in source.parent.glob(f"{source.stem}.*.npz"):  # the episodes that it starts from
+        if not (copy := path.with_name(log.name)).exists():
+            _copy(log, copy)
+    return path
+
+
+def _copy(source: Path, path: Path) -> None:
     try:
         path.touch(exist_ok=False)
     except OSError as error:
@@ -114,7 +122,6 @@ def copy_study(name: str, out: PathLike | None = None) -> Path:
         except OSError:
             path.unlink()
             raise
-    return path
 
 
 def _mean_score(agent: Path, task: Task, episodes: int, seed: int, metric: str | None) -> float:

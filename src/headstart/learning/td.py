@@ -1,6 +1,6 @@
 """Deep Q-learning: the TD loss with its target net, and the learner that keeps that net in step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -33,6 +33,7 @@ class TDLoss(LossTerm):
         self.syncs = 0
         self._horizon = torch.ones(2, device=replay.device) if settings.horizon_steps else None
         self._longest_return, self._novelty = schedules.horizon(0, settings)[0], replay.novelty
+        self.novelty_bonus: Callable[[int], float] = partial(schedules.novelty_bonus, settings=settings)
         has_values = HEAD in network.inheritance.copied
         head_learns = settings.learning_rate and HEAD not in network.top.select(settings.freeze)
         scales = settings.scale_rewards and (head_learns or not has_values)
@@ -45,7 +46,7 @@ class TDLoss(LossTerm):
         if self.reward_scale:
             self.reward_scale.apply(self.columns)
         if self._novelty:
-            self._novelty.size.fill_(schedules.novelty_bonus(step, self._settings))
+            self._novelty.size.fill_(self.novelty_bonus(step))
         if self._horizon is not None:
             n_step, gamma = schedules.horizon(step, self._settings)
             upload(np.array([n_step, gamma / (self._settings.gamma or 1)], np.float32), self._horizon)

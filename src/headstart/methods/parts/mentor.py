@@ -56,7 +56,10 @@ def mentored_phases(run: Run, network: Network, teachers: list[Policy], starts: 
     choice = run.keep("choice", Choice(trial, network, starts, settings))
     run.keep("mentoring", policy)
     *before, train = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept, choice.agent_of)
-    run.components[TRAINING].loop.learner.schedule = choice.schedule
+    learner = run.components[TRAINING].loop.learner
+    learner.schedule = choice.schedule
+    # Novelty is for finding rewards. Once a teacher shows where they are, it only pays for straying.
+    learner.td.novelty_bonus = lambda step: 0 if trial.beats_random else schedules.novelty_bonus(step, settings)
     begin = Do("start-up", lambda: choice.take_weights(run, np.zeros(0, np.float32)), "take_weights")
     return [*before, *map(Prepare, teachers), begin, train]
 

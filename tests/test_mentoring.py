@@ -1,0 +1,100 @@
+"""How sources are judged and used: the trial, the guide, the bound on the pull, and keeping a source's skill."""
+
+import csv
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from probes import TINY_MLP, Corridor, assert_twins, rows, saved_state
+from test_sources import CORRIDOR, ON_CORRIDOR, WAY, knows
+
+import headstart
+from headstart.learning.trial import RANDOM, STUDENT, Trial
+
+
+def judged(scores_of, longest=1000):
+    """Episodes of 10 steps in four envs, until the trial ends."""
+    trial, step = Trial(len(scores_of) - 1, 4, longest), 0
+    scores = {player: iter(each * 1000) for player, each in (scores_of | {STUDENT: [0]}).items()}
+    while trial.ended_at is None:
+        index, step = step // 10 % 4, step + 10
+        trial.note(index, next(scores[trial.players[index]]), step)
+    return trial
+
+
+@pytest.mark.parametrize(
+    ("scores", "best", "beats_random", "is_quick"),
+    [
+        ({RANDOM: [0, 1], 0: [2, 3], 1: [8, 9]}, 1, True, True),
+        ({RANDOM: [0, 1], 0: [-9, -8]}, None, False, True),
+        ({RANDOM: [0], 0: [0]}, 0, False, False),
+        ({RANDOM: [0, 0, 0, 1], 0: [0]}, None, False, False),  # a tie at first
+    ],
+)
+def test_a_trial_goes_on_only_while_its_result_is_unclear(scores, best, beats_random, is_quick):
+    trial = judged(scores)
+    assert (trial.best, trial.beats_random, trial.rounds == 1) == (best, beats_random, is_quick)
+
+
+def test_doubt_ends_the_pull_but_does_not_promote_the_student():
+    trial = judged({RANDOM: [0], 0: [10]})
+    for recent, lead, is_level in (([5] * 4, 0.5, False), ([-20, 30] * 2, 0, False), ([9.5] * 4, 0.05, True)):
+        trial.recent = recent
+        assert (trial.lead(), trial.student_is_level()) == (pytest.approx(lead), is_level)
+
+
+class PaysAtTheEnd(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.wrappers.TimeLimit(Corridor(8), 16))
+
+    def step(self, action):
+        cell, _, *rest = self.env.step(action)
+        return cell, float(cell == 8), *rest
+
+
+def test_a_source_that_knows_the_first_part_of_the_way_guides_to_a_rare_reward(tmp_path):
+    def knows_the_start(cell):
+        return WAY[cell] if cell < 6 else WAY[cell] ^ 1
+
+    given = TINY_MLP | {"steps": 6000, "schedule_steps": 20_000, "epsilon_steps": 200, "epsilon_end": 0.2}
+    guided = headstart.train(PaysAtTheEnd, tmp_path / "guided", sources=knows_the_start, **given)
+    alone = headstart.train(PaysAtTheEnd, tmp_path / "alone", **given)
+    assert "guides the start" in guided.notes[1]
+    assert [headstart.evaluate(run, episodes=1).mean for run in (guided, alone)] == [1, 0]
+
+
+def test_the_pull_does_not_feed_on_its_own_error(tmp_path):
+    """A teacher that cannot be imitated, and no layer norm to hold the values."""
+    rng = np.random.default_rng(0)
+    given = ON_CORRIDOR | {"steps": 3000, "layer_norm": False, "double_q": False, "teacher_weight": 200}
+    headstart.train(CORRIDOR, tmp_path, sources=lambda cell: knows(cell) ^ (rng.random() < 0.1), **given)
+    with (tmp_path / "metrics.csv").open() as file:
+        values = [float(row["value"]) for row in csv.DictReader(file) if row["name"] == "training/q_value"]
+    assert max(map(abs, values)) < 1000
+
+
+@pytest.fixture(scope="module")
+def agents(tmp_path_factory):
+    """One that walks the corridor, and one that has learned nothing."""
+    good = headstart.train(CORRIDOR, tmp_path_factory.mktemp("good"), sources=knows, **ON_CORRIDOR)
+    bad = headstart.train(CORRIDOR, tmp_path_factory.mktemp("bad"), **ON_CORRIDOR | {"steps": 20, "learning_rate": 0})
+    return good, bad
+
+
+@pytest.mark.parametrize("method", ["auto", "finetune"])
+def test_an_agent_keeps_its_sources_skill_however_the_learner_fares(tmp_path, agents, method):
+    wild = ON_CORRIDOR | {"sources": agents[0], "learning_rate": 3, "eval_episodes": 1, "eval_every": 20}
+    kept = headstart.train(CORRIDOR, tmp_path / "kept", method=method, **wild)
+    plain = headstart.train(CORRIDOR, tmp_path / "plain", method="finetune", keep_skill=False, **wild)
+    assert min(row["score"] for row in rows(plain, "evaluations.csv")) < 4
+    assert np.mean([row["score"] == 8 for row in rows(kept, "evaluations.csv")]) > 0.9
+
+
+def test_the_best_agent_gives_its_weights_and_the_run_resumes_exactly(tmp_path, agents):
+    given = ON_CORRIDOR | {"sources": agents[::-1], "eval_episodes": 1}
+    straight = headstart.train(CORRIDOR, tmp_path / "straight", **given)
+    assert straight.notes[1].startswith(f"{agents[0].out} gives the agent its weights")
+    assert (straight.score, saved_state(straight)["choice"]["start"]) == (8, 1)
+    for stop in (5, 10, 100, None):
+        split = headstart.train(CORRIDOR, tmp_path / "split", callback=lambda e, n=stop: not n or e.step < n, **given)
+    assert_twins(straight, split)
