@@ -30,6 +30,7 @@ bench: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.peers --peers-python .venv-peers/bin/python --work cartpole
 	$(BIN)/python -m benchmarks.floor
 	$(BIN)/python -m benchmarks.time_to_score --peers-python .venv-peers/bin/python
+	$(BIN)/python -m benchmarks.head_starts --peers-python .venv-peers/bin/python
 	$(BIN)/python -m benchmarks.features
 
 stress: .venv/installed
@@ -50,7 +51,7 @@ stress: .venv/installed
 $(LOWEST)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/pip install uv
-	$(LOWEST)/bin/uv pip compile -q --python $(LOWEST) --resolution lowest-direct --extra onnx --extra ray --extra video \
+	$(LOWEST)/bin/uv pip compile -q --python $(LOWEST) --resolution lowest-direct --extra minari --extra onnx --extra ray --extra video \
 		-o $(LOWEST)/pins.txt pyproject.toml
 	$(LOWEST)/bin/uv pip install --python $(LOWEST) -c $(LOWEST)/pins.txt -e '.[dev]'
 	touch $@

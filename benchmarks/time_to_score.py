@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
@@ -20,6 +21,8 @@ class Race(NamedTuple):
     score: float
     seeds: int = 5
     steps: int | None = None  # our budget, where the default is too short
+    env_args: Mapping[str, float] = {}
+    source: str | None = None  # for --from
 
 
 RACES = {
@@ -42,14 +45,17 @@ def ours(race: Race, seed: int) -> Time:
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "headstart", "train", race.env, "--out", folder, "--json", "--seed", str(seed)]
         command += ["--set", f"stop_score={race.score}", *(["--steps", str(race.steps)] if race.steps else [])]
+        command += [f"--env-arg={name}={value}" for name, value in race.env_args.items()]
+        command += ["--from", race.source] if race.source else []
         started = time.perf_counter()
         result = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
         return Time(time.perf_counter() - started, result["steps"], result["score"] >= race.score)
 
 
-def peers(race: Race, seed: int, algorithm: str, limit: float, python: str) -> Time:
-    arguments = map(str, (algorithm, race.env, race.score, seed, time.time(), limit))
-    done = subprocess.run([python, "-m", "benchmarks.contenders.zoo", *arguments], check=True, stdout=subprocess.PIPE)
+def peers(race: Race, seed: int, algorithm: str, limit: float, python: str, **more: str) -> Time:
+    given = {"algorithm": algorithm, "env": race.env, "env_args": race.env_args, "score": race.score, "seed": seed}
+    arguments = json.dumps(given | more | {"started": time.time(), "limit": limit})
+    done = subprocess.run([python, "-m", "benchmarks.contenders.zoo", arguments], check=True, stdout=subprocess.PIPE)
     return Time(*json.loads(done.stdout.splitlines()[-1]))
 
 

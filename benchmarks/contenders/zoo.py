@@ -47,12 +47,12 @@ def flat_floats(env: gym.Env) -> gym.Env:
     return gym.wrappers.DtypeObservation(pkgutil.resolve_name("minigrid.wrappers:FlatObsWrapper")(env), np.float32)
 
 
-def make_envs(env: str, settings: dict[str, Any], count: int, seed: int, training: bool) -> VecEnv:
+def make_envs(env: str, settings: dict[str, Any], count: int, seed: int, training: bool, **env_args: Any) -> VecEnv:
     if env.startswith("minatar:") and env.removeprefix("minatar:") not in gym.registry:
         pkgutil.resolve_name("minatar.gym:register_envs")()
     name, wrapper = (f"ale_py:{env}", AtariWrapper) if "NoFrameskip" in env else (env, None)
     wrapper = flat_floats if "MiniGrid" in env else wrapper
-    envs = make_vec_env(name, count, seed, wrapper_class=wrapper, env_kwargs={"render_mode": None})
+    envs = make_vec_env(name, count, seed, wrapper_class=wrapper, env_kwargs={"render_mode": None, **env_args})
     if settings.get("normalize"):
         envs = VecNormalize(envs, training, norm_reward=training, gamma=settings["gamma"])
     return VecTransposeImage(VecFrameStack(envs, settings["frame_stack"])) if "frame_stack" in settings else envs
@@ -77,22 +77,61 @@ class UntilScore(BaseCallback):
         return not self.reached and started < self._deadline
 
 
-def main(algorithm: str, env: str, score: float, seed: int, started: float, limit: float) -> None:
-    settings = zoo_settings(algorithm, env)
+def clone(model: stable_baselines3.PPO, env: str, path: str) -> None:
+    """Behaviour cloning, as the package `imitation` does it: Adam on the log-likelihood of the logged actions."""
+    log = np.load(path)
+    if "MiniGrid" in env:
+        flat = flat_floats(gym.make(env)).env
+        rows = zip(log["observations.image"], log["observations.mission"], strict=True)
+        observations = np.float32([flat.observation({"image": image, "mission": str(text)}) for image, text in rows])
+    else:
+        observations = log["observations"]
+    if normaliser := model.get_vec_normalize_env():
+        normaliser.obs_rms.update(observations)
+        observations = normaliser.normalize_obs(observations)
+    observations, actions = torch.as_tensor(observations), torch.as_tensor(log["actions"])
+    optimizer = torch.optim.Adam(model.policy.parameters(), 3e-3, fused=True)
+    for _ in range(max(1_000, 20 * len(actions) // 64)):  # as many updates as Headstart's clone gets
+        rows = torch.randint(len(actions), (64,))
+        optimizer.zero_grad()
+        model.policy.get_distribution(observations[rows]).log_prob(actions[rows]).mean().neg().backward()
+        optimizer.step()
+
+
+def main(
+    algorithm: str,
+    env: str,
+    score: float,
+    seed: int,
+    started: float,
+    limit: float,
+    env_args: dict[str, Any] | None = None,
+    start: str | None = None,
+    save: str | None = None,
+) -> None:
+    """`start` is a model's zip to go on from, or an npz of episodes to clone first."""
+    settings, env_args = zoo_settings(algorithm, env), env_args or {}
     if settings["policy"] == "MlpPolicy":
         torch.set_num_threads(1)  # a second one only slows it
-    envs = make_envs(env, settings, settings.get("n_envs", 1), seed, training=True)
+    envs = make_envs(env, settings, settings.get("n_envs", 1), seed, training=True, **env_args)
     greedy = "MiniGrid" not in env and "NoFrameskip" not in env  # the Zoo's own rule
-    held_out = make_envs(env, settings, EPISODES, seed + 1000, training=False)
+    held_out = make_envs(env, settings, EPISODES, seed + 1000, training=False, **env_args)
     callback = UntilScore(held_out, score, started + limit, greedy)
     of_the_zoo = ("n_timesteps", "n_envs", "env_wrapper", "normalize", "frame_stack")
     own = {name: value for name, value in settings.items() if name not in of_the_zoo}
-    model = getattr(stable_baselines3, algorithm.upper())(env=envs, seed=seed, device="cpu", **own)
+    kind = getattr(stable_baselines3, algorithm.upper())
+    if start and start.endswith(".zip"):
+        model = kind.load(start, envs, device="cpu", seed=seed)
+    else:
+        model = kind(env=envs, seed=seed, device="cpu", **own)
+    if start and start.endswith(".npz"):
+        clone(model, env, start)
     model.learn(int(settings["n_timesteps"]), callback, log_interval=None)
+    if save:
+        model.save(save)
     seconds = time.time() - started
     print(json.dumps([seconds if callback.reached else max(seconds, limit), model.num_timesteps, callback.reached]))
 
 
 if __name__ == "__main__":
-    algorithm, env, score, seed, started, limit = sys.argv[1:]
-    main(algorithm, env, float(score), int(seed), float(started), float(limit))
+    main(**json.loads(sys.argv[1]))

@@ -15,7 +15,7 @@ from headstart.envs.task import Task
 from headstart.learning import losses, schedules
 from headstart.learning.holding import burst_lengths
 from headstart.learning.learner import LossTerm, Outputs
-from headstart.learning.policies import TEACHER_LOGITS, Decision, Policy
+from headstart.learning.policies import TEACHER_LOGITS, Decision, Greedy, Policy
 from headstart.learning.replay import Transitions
 from headstart.learning.samplers import Batch
 from headstart.learning.state import Stateful
@@ -39,7 +39,7 @@ class Mentored(Policy, Stateful):
     saved_attributes = ("trial", "guided_steps")
 
     def __init__(
-        self, student: Policy, sources: Sequence[Policy], trial: Trial, task: Task, settings: Settings, fade_steps: int
+        self, student: Greedy, sources: Sequence[Policy], trial: Trial, task: Task, settings: Settings, fade_steps: int
     ) -> None:
         self.trial, self._student, self._sources = trial, student, sources
         self._settings, self._action_count, self._fade_steps = settings, len(task.actions), fade_steps
@@ -51,8 +51,9 @@ class Mentored(Policy, Stateful):
         """How strongly the student is pulled towards the advice, from 0 to 1."""
         if self.trial.ended_at is not None and not self.trial.beats_random:
             return 0.0
-        measured = self.trial.lead()
-        return 1.0 if measured is None else max(measured, schedules.linear(step, LEAST_LEAD, 0, self._fade_steps))
+        if (lead := self.trial.lead()) is None:  # a student that has a source's weights is known to be level with it
+            lead = 0.0 if self._student.network.inheritance.copied else 1.0
+        return max(lead, schedules.linear(step, LEAST_LEAD, 0, self._fade_steps))
 
     def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
         players = np.where(self._guided(step, rng), self.trial.best or 0, self.trial.players)

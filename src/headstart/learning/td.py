@@ -34,6 +34,7 @@ class TDLoss(LossTerm):
         self._horizon = torch.ones(2, device=replay.device) if settings.horizon_steps else None
         self._longest_return, self._novelty = schedules.horizon(0, settings)[0], replay.novelty
         self.novelty_bonus: Callable[[int], float] = partial(schedules.novelty_bonus, settings=settings)
+        self.horizon: Callable[[int], tuple[int, float]] = partial(schedules.horizon, settings=settings)
         has_values = HEAD in network.inheritance.copied
         head_learns = settings.learning_rate and HEAD not in network.top.select(settings.freeze)
         scales = settings.scale_rewards and (head_learns or not has_values)
@@ -48,7 +49,7 @@ class TDLoss(LossTerm):
         if self._novelty:
             self._novelty.size.fill_(self.novelty_bonus(step))
         if self._horizon is not None:
-            n_step, gamma = schedules.horizon(step, self._settings)
+            n_step, gamma = self.horizon(step)
             upload(np.array([n_step, gamma / (self._settings.gamma or 1)], np.float32), self._horizon)
         return {}
 

@@ -26,6 +26,7 @@ from headstart.training.run import Run
 from headstart.training.training import TRAINING
 
 TRIAL_SHARE = 0.01  # of the run's steps, after which no new round of the trial begins
+RATE_OF_SKILLED_WEIGHTS = 1 / 3  # of the usual one, which is chosen to learn from nothing
 ROUNDS_BETWEEN_PROMOTIONS = 4
 
 
@@ -57,7 +58,7 @@ def mentored_phases(run: Run, network: Network, teachers: list[Policy], starts: 
     run.keep("mentoring", policy)
     *before, train = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept, choice.agent_of)
     learner = run.components[TRAINING].loop.learner
-    learner.schedule = choice.schedule
+    learner.schedule, learner.td.horizon = choice.schedule, choice.horizon
     # Novelty is for finding rewards. Once a teacher shows where they are, it only pays for straying.
     learner.td.novelty_bonus = lambda step: 0 if trial.beats_random else schedules.novelty_bonus(step, settings)
     begin = Do("start-up", lambda: choice.take_weights(run, np.zeros(0, np.float32)), "take_weights")
@@ -82,7 +83,7 @@ class Choice(Stateful):
         self._network, self._settings, self._ramp_steps = (
             network,
             settings,
-            TeacherSettings.of(settings).teacher_steps // 2,
+            TeacherSettings.of(settings).teacher_steps // 6,
         )
         self._note_inheritance()
 
@@ -93,8 +94,15 @@ class Choice(Stateful):
     def schedule(self, step: int) -> dict[str, float]:
         """A source's weights begin at a low rate, as a replay of a few episodes would make them forget the rest."""
         usual = schedules.q_learning(step, self._settings)
-        ramp = schedules.linear(step, 0, 1, self._ramp_steps) if self._network.inheritance.copied else 1
+        top = 1 if self._trial.ended_at is not None and not self._trial.beats_random else RATE_OF_SKILLED_WEIGHTS
+        ramp = schedules.linear(step, 0, top, self._ramp_steps) if self._network.inheritance.copied else 1
         return usual | {"learning_rate": ramp * usual["learning_rate"]}
+
+    def horizon(self, step: int) -> tuple[int, float]:
+        """A source's values are those of the final horizon already."""
+        return schedules.horizon(
+            self._settings.horizon_steps if self._network.inheritance.copied else step, self._settings
+        )
 
     def agent_of(self, learned: Network) -> Network:
         if self.start is None:
