@@ -141,6 +141,8 @@ def test_a_log_plays_teaches_and_is_distilled_with_no_rewards(saved, tmp_path):
     assert {row["score"] for row in rows(run, "evaluations.csv")} == {8}
     for name, source in (("a", log), ("b", knows)):
         assert score(headstart.distill(source, tmp_path / name, env=CORRIDOR, **ON_CORRIDOR)) == 8
+    taught = headstart.train(CORRIDOR, tmp_path / "taught", method="kickstart", sources=log, **ON_CORRIDOR)
+    assert (score(taught), taught.notes) == (8, [])
     log.unlink()
     assert score(run) == 8
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from probes import TINY_MLP, Corridor, assert_twins, rows, saved_state
-from test_sources import CORRIDOR, ON_CORRIDOR, WAY, knows
+from test_sources import CORRIDOR, ON_CORRIDOR, WAY, knows, knows_half, score
 
 import headstart
 from headstart.learning.trial import RANDOM, STUDENT, Trial
@@ -40,7 +40,7 @@ def test_doubt_ends_the_pull_but_does_not_promote_the_student():
     trial = judged({RANDOM: [0], 0: [10]})
     for recent, lead, is_level in (([5] * 4, 0.5, False), ([-20, 30] * 2, 0, False), ([9.5] * 4, 0.05, True)):
         trial.recent = recent
-        assert (trial.lead(), trial.student_is_level()) == (pytest.approx(lead), is_level)
+        assert (trial.lead(), trial.student_is_level(0)) == (pytest.approx(lead), is_level)
 
 
 class PaysAtTheEnd(gym.Wrapper):
@@ -98,3 +98,10 @@ def test_the_best_agent_gives_its_weights_and_the_run_resumes_exactly(tmp_path, 
     for stop in (5, 10, 100, None):
         split = headstart.train(CORRIDOR, tmp_path / "split", callback=lambda e, n=stop: not n or e.step < n, **given)
     assert_twins(straight, split)
+
+
+def test_a_better_rule_teaches_and_a_good_agents_weights_stay(tmp_path):
+    half = headstart.train(CORRIDOR, tmp_path / "half", sources=knows_half, **ON_CORRIDOR | {"steps": 200})
+    run = headstart.train(CORRIDOR, tmp_path / "run", sources=[half, knows], **ON_CORRIDOR | {"steps": 1500})
+    assert run.notes[1].startswith(f"{half.out} gives the agent its weights, and test_sources:knows teaches")
+    assert (score(half) < 8, score(run)) == (True, 8)

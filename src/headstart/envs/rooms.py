@@ -20,7 +20,7 @@ STYLES: dict[str, tuple[Colour, int, Colour, Colour, Colour]] = {
 }
 
 
-class Rooms(gym.Env[np.ndarray, int]):
+class Rooms(gym.Env[np.ndarray, np.int64]):
     """Random play reaches the goal in about a quarter of the rooms. A few cannot be solved."""
 
     observation_space = gym.spaces.Box(0, 255, (SIDE * CELL, SIDE * CELL, 3), np.uint8)
@@ -45,7 +45,7 @@ class Rooms(gym.Env[np.ndarray, int]):
         self._steps = 0
         return self._picture(), {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.int64) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         down, across = list(MOVES.values())[action]
         to = (self._agent[0] + down, self._agent[1] + across)
         if min(to) >= 0 and max(to) < SIDE and not self._walls[to]:

@@ -64,12 +64,12 @@ class Trial(Stateful):
         lacking = source - fmean(self.recent) - _standard_error(self._scores(self.best), self.recent)
         return min(1, max(0, lacking / (source - random))) if source > random else 0.0
 
-    def student_is_level(self) -> bool:
-        """Whether it has shown nearly the gain of the best source so far. Here doubt counts against it."""
-        means = {player: self.score(player) for player in {player for player, _ in self.results}}
-        source = max((mean for player, mean in means.items() if player != RANDOM), default=math.inf)
-        allowance = SHORTFALL * max(0, source - means.get(RANDOM, source))
-        return len(self.recent) >= EPISODES_TO_SHOW and fmean(self.recent) >= source - allowance
+    def student_is_level(self, source: int) -> bool:
+        """Whether it has shown nearly a source's gain over random play. Here doubt counts against it."""
+        if len(self.recent) < EPISODES_TO_SHOW or not self._scores(source):
+            return False
+        gain = self.score(source) - self.score(RANDOM) if self._scores(RANDOM) else 0
+        return fmean(self.recent) >= self.score(source) - SHORTFALL * max(0, gain)
 
     def _scores(self, player: int) -> list[float]:
         return [score for each, score in self.results if each == player]

@@ -41,7 +41,8 @@ def kickstart(run: Run) -> list[Phase]:
     lead = run.keep("lead", TeachersLead(teacher, Greedy(network, run.compute), own.kickstart_steps))
     policy = Taught(exploring(run, network), teacher, guidance=lambda step: GUIDED_SHARE * lead.at(step))
     mimic = MimicLoss(temperature, weight=lambda step: own.kickstart_weight * lead.at(step))
-    return [Prepare(teacher), *dqn_phases(run, network, policy, {"mimic": mimic}, periodic=[lead])]
+    fit, *rest = dqn_phases(run, network, policy, {"mimic": mimic}, periodic=[lead])
+    return [fit, Prepare(teacher), *rest]
 
 
 class TeachersLead(Stateful):

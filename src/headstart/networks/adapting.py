@@ -139,7 +139,7 @@ def _given_places(setting: str, pairs: Sequence[str], ours: Mapping[str, range],
             raise UsageError(f"{setting} has {text}, and the {whose}'s places run from 0 to {count - 1}.")
         return found
 
-    places = []
+    places: list[tuple[int, int]] = []
     for pair in pairs:
         if len(sides := [side.strip() for side in pair.split(":")]) != 2:
             raise UsageError(

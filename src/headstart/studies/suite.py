@@ -22,10 +22,10 @@ def land_mirrored(observation: np.ndarray) -> int:
     return (0, 3, 2, 1)[land(observation)]
 
 
-class NewerLander(gym.Wrapper[np.ndarray, int, np.ndarray, int]):
+class NewerLander(gym.Wrapper[Any, Any, Any, Any]):
     """LunarLander that also shows its speed and its distance from the pad, and can run the main engine at half duty."""
 
-    def __init__(self, env: gym.Env[np.ndarray, int]) -> None:
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (10,), np.float32)
         self.action_space = gym.spaces.Discrete(5)

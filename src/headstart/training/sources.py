@@ -51,7 +51,7 @@ class Source:
         """Keep a copy, if that can be done, so that a run can go on after the original is gone."""
 
 
-class AgentSource(Agent, Source):
+class AgentSource(Agent, Source):  # type: ignore[override]  # an agent's task is its network's
     offers = ("policy", "network")
 
     def policy(self, task: Task, compute: Compute, temperature: float) -> tuple[Policy, str]:

@@ -27,6 +27,7 @@ from headstart.training.training import TRAINING
 
 TRIAL_SHARE = 0.01  # of the run's steps, after which no new round of the trial begins
 RATE_OF_SKILLED_WEIGHTS = 1 / 3  # of the usual one, which is chosen to learn from nothing
+RAMP_SHARE = 1 / 6  # of `teacher_steps`
 ROUNDS_BETWEEN_PROMOTIONS = 4
 
 
@@ -56,13 +57,13 @@ def mentored_phases(run: Run, network: Network, teachers: list[Policy], starts: 
     advice = AdviceLoss(lambda step: own.teacher_weight * policy.lead(step), network, run.compute.device)
     choice = run.keep("choice", Choice(trial, network, starts, settings))
     run.keep("mentoring", policy)
-    *before, train = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept, choice.agent_of)
+    fit, *rest = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept, choice.agent_of)
     learner = run.components[TRAINING].loop.learner
     learner.schedule, learner.td.horizon = choice.schedule, choice.horizon
     # Novelty is for finding rewards. Once a teacher shows where they are, it only pays for straying.
     learner.td.novelty_bonus = lambda step: 0 if trial.beats_random else schedules.novelty_bonus(step, settings)
     begin = Do("start-up", lambda: choice.take_weights(run, np.zeros(0, np.float32)), "take_weights")
-    return [*before, *map(Prepare, teachers), begin, train]
+    return [fit, *map(Prepare, teachers), begin, *rest]
 
 
 class Choice(Stateful):
@@ -80,11 +81,8 @@ class Choice(Stateful):
         self.agent: Column | None = None  # if it is not simply the learner's
         self._trial, self._starts, self._period = trial, starts, ROUNDS_BETWEEN_PROMOTIONS * settings.num_envs
         self._warmup_steps = math.ceil(settings.warmup_steps / settings.num_envs) * settings.num_envs
-        self._network, self._settings, self._ramp_steps = (
-            network,
-            settings,
-            TeacherSettings.of(settings).teacher_steps // 6,
-        )
+        self._network, self._settings = network, settings
+        self._ramp_steps = int(RAMP_SHARE * TeacherSettings.of(settings).teacher_steps)
         self._note_inheritance()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -100,9 +98,8 @@ class Choice(Stateful):
 
     def horizon(self, step: int) -> tuple[int, float]:
         """A source's values are those of the final horizon already."""
-        return schedules.horizon(
-            self._settings.horizon_steps if self._network.inheritance.copied else step, self._settings
-        )
+        step = self._settings.horizon_steps if self._network.inheritance.copied else step
+        return schedules.horizon(step, self._settings)
 
     def agent_of(self, learned: Network) -> Network:
         if self.start is None:
@@ -113,18 +110,17 @@ class Choice(Stateful):
 
     @property
     def next_step(self) -> int | None:
-        steps = (self._next_act, self.agent and self.checked_at + self._period)
+        steps = (self._next_act, self.checked_at + self._period if self.agent else None)
         return min((step for step in steps if step is not None), default=None)
 
     def do(self, session: Session, actor: Actor) -> None:
         run, trial, step = session.run, self._trial, session.run.components[TRAINING].steps
         if self._next_act is None or step < self._next_act:
             self.checked_at = step
-            if self.start is None or trial.student_is_level():
+            if self.start is None or trial.student_is_level(self.start):
                 self._follower.follow()
             return
-        offered = None if trial.best is None else self._starts.get(trial.best)
-        start = trial.best if offered and (trial.beats_random or offered.learner is offered.agent) else None
+        start = self._best_start()
         if not self.is_told:
             self._tell(run, start)
             self.is_told = True
@@ -152,6 +148,15 @@ class Choice(Stateful):
             scale.start_again(rewards, has_values=HEAD in start.learner.inheritance.copied)
         learner.sync_target()
 
+    def _best_start(self) -> int | None:
+        """An agent's features are worth having even if it only guides. A clone has nothing but its play."""
+        trial, offered = self._trial, [source for source in self._starts if source is not None]
+        if trial.best is None or not offered:
+            return None
+        if (source := max(offered, key=trial.score)) != trial.best:
+            return source if trial.score(source) > trial.score(RANDOM) else None
+        return source if trial.beats_random or self._starts[source].learner is self._starts[source].agent else None
+
     def _note_inheritance(self) -> None:
         self._network.inheritance.copied = self._starts[self.start].learner.inheritance.copied
 
@@ -171,8 +176,9 @@ class Choice(Stateful):
             goes_on = "with no teacher" if self._starts[None].learner.inheritance.copied else "as dqn"
             choice = f"Random play beat every source, so the run goes on {goes_on}."
         else:
-            gives = "" if start is None else "gives the agent its weights, and "
+            gives = "" if start is None else f"{names[start]} gives the agent its weights, and "
+            who = "" if start == trial.best else f"{names[trial.best]} "
             teaches = "teaches for as long as it plays better than the learner"
             guides = "guides the start of some episodes, as it is only level with random play"
-            choice = f"{names[trial.best]} {gives}{teaches if trial.beats_random else guides}."
+            choice = f"{gives}{who}{teaches if trial.beats_random else guides}."
         run.ledger.warn(choice)

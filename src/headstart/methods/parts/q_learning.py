@@ -46,7 +46,8 @@ def dqn_phases(
     """
     settings, top = run.settings, network.to(run.compute.device).top
     policy = policy or exploring(run, network)
-    holding = settings.hold_steps and not run.task.masked and run.keep("holding", Holding(policy, run.task, settings))
+    holds = settings.hold_steps and not run.task.masked
+    holding = run.keep("holding", Holding(policy, run.task, settings)) if holds else None
     policy = holding or policy
     actor = Actor(run, run.task, TRAINING, policy, network.stack, "replay_size", settings.novelty_bonus)
     learner = QLearner(network, actor.replay, settings, run.compute, run.rng("replay"), terms or {})
@@ -55,7 +56,7 @@ def dqn_phases(
     inputs_learn = settings.learning_rate > 0 and top.spec.layers[0].name not in frozen
     may_widen = inputs_learn or len(network.columns) - 1 not in network.inheritance.normalisers
     widening = input_range(network, inputs_learn and not settings.lock_practised) if may_widen else []
-    actor.observers += [*widening, *filter(None, [learner.td.reward_scale, holding])]
+    actor.observers += [*widening, *(each for each in (learner.td.reward_scale, holding) if each)]
     agent = agent_of(run.keep("average", learner.average).network if learner.average else network)
     training = run.keep(TRAINING, Training(run, network, Loop([actor], learner), periodic, agent))
     return [
