@@ -1,14 +1,16 @@
 """How sources are judged and used: the trial, the guide, the bound on the pull, and keeping a source's skill."""
 
-import csv
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from probes import TINY_MLP, Corridor, assert_twins, rows, saved_state
 from test_sources import CORRIDOR, ON_CORRIDOR, WAY, knows, knows_half, score
 
 import headstart
+from headstart.learning.learner import Outputs
+from headstart.learning.mentoring import AdviceLoss
 from headstart.learning.trial import RANDOM, STUDENT, Trial
 
 
@@ -63,14 +65,21 @@ def test_a_source_that_knows_the_first_part_of_the_way_guides_to_a_rare_reward(t
     assert [headstart.evaluate(run, episodes=1).mean for run in (guided, alone)] == [1, 0]
 
 
-def test_the_pull_does_not_feed_on_its_own_error(tmp_path):
-    """A teacher that cannot be imitated, and no layer norm to hold the values."""
-    rng = np.random.default_rng(0)
-    given = ON_CORRIDOR | {"steps": 3000, "layer_norm": False, "double_q": False, "teacher_weight": 200}
-    headstart.train(CORRIDOR, tmp_path, sources=lambda cell: knows(cell) ^ (rng.random() < 0.1), **given)
-    with (tmp_path / "metrics.csv").open() as file:
-        values = [float(row["value"]) for row in csv.DictReader(file) if row["name"] == "training/q_value"]
-    assert max(map(abs, values)) < 1000
+def test_the_pull_grows_with_the_td_error_only_up_to_a_quarter_of_the_rewards_size():
+    def pull(error):
+        values = torch.zeros(1, 2, requires_grad=True)
+        batch = {
+            "action": [0],
+            "td_target": [error],
+            "advice": [[0.0, 1.0]],
+            "reward_squared": 16.0,
+            "teacher_weight": 2,
+        }
+        term = AdviceLoss(None, None, torch.device("cpu"))
+        loss, _ = term({name: torch.tensor(each) for name, each in batch.items()}, Outputs(values, None, 0))
+        return float(torch.autograd.grad(loss, values)[0][0, 0])
+
+    assert [pull(error) for error in (0.1, 0.5, 1e6)] == pytest.approx([0.1, 0.5, 1])
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +111,8 @@ def test_the_best_agent_gives_its_weights_and_the_run_resumes_exactly(tmp_path, 
 
 def test_a_better_rule_teaches_and_a_good_agents_weights_stay(tmp_path):
     half = headstart.train(CORRIDOR, tmp_path / "half", sources=knows_half, **ON_CORRIDOR | {"steps": 200})
-    run = headstart.train(CORRIDOR, tmp_path / "run", sources=[half, knows], **ON_CORRIDOR | {"steps": 1500})
+    run = headstart.train(
+        CORRIDOR, tmp_path / "run", sources=[half, knows], **ON_CORRIDOR | {"steps": 1500, "epsilon_end": 0.01}
+    )
     assert run.notes[1].startswith(f"{half.out} gives the agent its weights, and test_sources:knows teaches")
     assert (score(half) < 8, score(run)) == (True, 8)
