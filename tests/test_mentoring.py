@@ -1,6 +1,5 @@
 """How sources are judged and used: the trial, the guide, the bound on the pull, and keeping a source's skill."""
 
-
 import gymnasium as gym
 import numpy as np
 import pytest
