@@ -17,9 +17,10 @@ def td_target(returns: Tensor, discounts: Tensor, next_values: Tensor, next_sele
     return returns + discounts * of_actions(next_values, next_selector.argmax(1))
 
 
-def widen_gap(targets: Tensor, values: Tensor, chosen: Tensor, share: float) -> Tensor:
+def widen_gap(targets: Tensor, values: Tensor, chosen: Tensor, share: float | Tensor) -> Tensor:
     """Advantage learning (Bellemare et al., 2016). The best action keeps its value; gaps grow by 1 / (1 - share)."""
-    return targets.add(chosen - values.amax(1), alpha=share)
+    gaps = chosen - values.amax(1)
+    return targets.addcmul(gaps, share) if isinstance(share, Tensor) else targets.add(gaps, alpha=share)
 
 
 def of_actions(values: Tensor, actions: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ class Mentored(Policy, Stateful):
 
     def lead(self, step: int) -> float:
         """How strongly the student is pulled towards the advice, from 0 to 1."""
-        if self.trial.ended_at is not None and not self.trial.beats_random:
+        if not self.trial.may_teach:
             return 0.0
         if (lead := self.trial.lead()) is None:  # a student that has a source's weights is known to be level with it
             lead = 0.0 if self._student.network.inheritance.copied else 1.0
@@ -81,8 +81,8 @@ class Mentored(Policy, Stateful):
 
     def scalars(self, step: int) -> dict[str, float]:
         epsilon = self._settings.epsilon_end
-        if self.trial.ended_at is not None and not self.trial.beats_random:
-            epsilon = schedules.epsilon(step - self.trial.ended_at, self._settings)
+        if not self.trial.may_teach:
+            epsilon = schedules.epsilon(step - (self.trial.ended_at or 0), self._settings)
         return {"epsilon": epsilon, "teachers_lead": self.lead(step)}
 
     def _teacher(self, step: int) -> int | None:

@@ -68,7 +68,7 @@ class TDLoss(LossTerm):
         chosen = losses.of_actions(outputs.values, batch["action"])
         targets = batch["td_target"]
         if gap := self._settings.action_gap:
-            targets = losses.widen_gap(targets, outputs.values.detach(), chosen.detach(), gap)
+            targets = losses.widen_gap(targets, outputs.values.detach(), chosen.detach(), batch.get("action_gap", gap))
         loss = losses.td_loss(chosen, targets, self._settings.huber_delta, batch.get("importance"))
         return loss, {"q_value": chosen.detach(), "td_error": chosen.detach() - targets}
 

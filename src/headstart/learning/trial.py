@@ -40,6 +40,11 @@ class Trial(Stateful):
         self.best: int | None = None  # stays None if every source is clearly worse than random play
         self.beats_random = False
 
+    @property
+    def may_teach(self) -> bool:
+        """Whether a source teaches, or is still on trial for it."""
+        return self.ended_at is None or self.beats_random
+
     def score(self, player: int) -> float:
         return fmean(self._scores(player))
 

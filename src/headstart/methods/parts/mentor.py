@@ -27,6 +27,7 @@ from headstart.training.training import TRAINING
 
 TRIAL_SHARE = 0.01  # of the run's steps, after which no new round of the trial begins
 RATE_OF_SKILLED_WEIGHTS = 1 / 3  # of the usual one, which is chosen to learn from nothing
+TAUGHT_ACTION_GAP = 0.9  # where there is one at all. A wide gap slows exploration, which a teacher makes up for
 RAMP_SHARE = 1 / 6  # of `teacher_steps`
 ROUNDS_BETWEEN_PROMOTIONS = 4
 
@@ -90,11 +91,14 @@ class Choice(Stateful):
         self._note_inheritance()
 
     def schedule(self, step: int) -> dict[str, float]:
-        """A source's weights begin at a low rate, as a replay of a few episodes would make them forget the rest."""
-        usual = schedules.q_learning(step, self._settings)
-        top = 1 if self._trial.ended_at is not None and not self._trial.beats_random else RATE_OF_SKILLED_WEIGHTS
+        usual, gap = schedules.q_learning(step, self._settings), self._settings.action_gap
+        # A source's weights begin at a low rate, as a replay of a few episodes would make them forget the rest.
+        top = RATE_OF_SKILLED_WEIGHTS if self._trial.may_teach else 1
         ramp = schedules.linear(step, 0, top, self._ramp_steps) if self._network.inheritance.copied else 1
-        return usual | {"learning_rate": ramp * usual["learning_rate"]}
+        return usual | {
+            "learning_rate": ramp * usual["learning_rate"],
+            "action_gap": max(gap, TAUGHT_ACTION_GAP) if self._trial.may_teach else gap,
+        }
 
     def horizon(self, step: int) -> tuple[int, float]:
         """A source's values are those of the final horizon already."""
