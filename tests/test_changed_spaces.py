@@ -95,3 +95,12 @@ def test_an_old_agent_plays_the_new_env_and_says_how(source, caplog):
     agent = headstart.load(source, lambda: Noise(box(4), 4))
     np.testing.assert_allclose(agent.q_values(np.float32([0.1, 0.2, 0.3, 1]))[:3], values(source, [0.1, 0.2, 0.3]))
     assert caplog.text.count("matched by position") == 2
+
+
+@pytest.mark.parametrize("method", ["kickstart", "progressive", "actor-mimic", "nested", "ewc"])
+def test_only_methods_that_replay_the_old_env_refuse_other_features(source, tmp_path, method):
+    if method in ("kickstart", "progressive"):
+        assert values(trained(tmp_path, lambda: box(4), 4, sources=source, method=method), [0] * 4).shape == (4,)
+        return
+    with pytest.raises(UsageError, match="other features"):
+        trained(tmp_path, lambda: box(4), 4, sources=source, method=method)

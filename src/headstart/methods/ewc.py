@@ -33,6 +33,7 @@ class EwcSettings(MethodSettings):
 def ewc(run: Run) -> list[Phase]:
     (source,), own = run.sources, EwcSettings.of(run.settings)
     network, copy_weights = inherit(run, source.name, source.network)
+    source.check_can_play_own_task()
     old_task = source.network.tasks[0]
     old_task.check_can_make()
     policy = EpsilonGreedy(len(old_task.actions), Greedy(source.network, run.compute), EPSILON)

@@ -47,6 +47,14 @@ class Source:
         """The same function, ready for the task's observations."""
         return self
 
+    def check_can_play_own_task(self) -> None:
+        """Once it has been set to read other features, it no longer reads that task's."""
+        if self.features_matched:
+            raise UsageError(
+                f"{self.name} cannot be used here: it would have to play {self.task.name}, whose observations have "
+                "other features. The methods auto, finetune, kickstart and progressive can take it."
+            )
+
     def save(self, path: Path) -> None:
         """Keep a copy, if that can be done, so that a run can go on after the original is gone."""
 

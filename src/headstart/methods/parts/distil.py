@@ -103,6 +103,7 @@ def _student_and_loop(run: Run) -> tuple[Network, Loop, list[Phase]]:
     settings, compute, taught = run.settings, run.compute, lessons(run.sources)
     tasks = tuple(lesson.task for lesson in taught)
     for lesson in taught:
+        lesson.source.check_can_play_own_task()
         check_can_see(lesson.source.name, lesson.task, tasks[0])
         lesson.task.check_can_make()
     actions = ALL_ACTIONS if all(task.kind == "atari" for task in tasks) else union_of_actions(tasks)
