@@ -104,3 +104,9 @@ def test_only_methods_that_replay_the_old_env_refuse_other_features(source, tmp_
         return
     with pytest.raises(UsageError, match="other features"):
         trained(tmp_path, lambda: box(4), 4, sources=source, method=method)
+
+
+@pytest.mark.parametrize("settings", [{}, {"feature_map": "2-5:0-3", "action_map": "2:1"}])
+def test_a_study_plans_with_changed_spaces(tmp_path, settings):
+    study = {"target": "Acrobot-v1", "sources": ["CartPole-v1"], "methods": ["auto", "finetune", "progressive"]}
+    assert len(headstart.study(study | {"settings": settings}, tmp_path, seeds=1, dry_run=True).runs) == 5

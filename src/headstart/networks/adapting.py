@@ -37,6 +37,7 @@ def reading_vectors_of(task: Task, network: Network, given: Sequence[str] = ()) 
             "An encoder of your own reads a Dict's parts by place, so they must be the same, in one order."
         )
     adapted = Network.from_specs([column.spec.reading(array, ours) for column in network.all_columns])
+    adapted.to(network.top.value_scale.device)
     old, our_places, their_places = network.state_dict(), list(places), list(places.values())
     # Whatever has an entry for each feature. A new one's are zeros, and one that is gone counts as being at its mean.
     normalisers = [each for each in adapted.modules() if isinstance(each, Normaliser) and each.frames == ours]
@@ -71,7 +72,7 @@ def with_actions_of(task: Task, network: Network, given: Sequence[str]) -> Netwo
     names = tuple(renamed.values())
     tasks = tuple(each.model_copy(update={"actions": names}) for each in top.spec.tasks)
     top.spec = top.spec.model_copy(update={"actions": names, "tasks": tasks})
-    adapted = Network([*frozen, top])
+    adapted = Network([*frozen, top]).to(top.value_scale.device)
     adapted.normalisers = network.normalisers
     return adapted
 
