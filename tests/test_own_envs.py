@@ -335,6 +335,7 @@ def test_transfer_between_a_task_whose_text_varies_and_one_whose_does_not(tmp_pa
     expected = headstart.load(source).q_values(observation)
     for agent in (headstart.load(copy), headstart.load(source, second)):
         np.testing.assert_allclose(agent.q_values(observation), expected, atol=1e-5)
+    settings |= {"keep_skill": False}  # or so short a run may end as its source
     for method in ("finetune", "progressive", "nested"):
         agent = headstart.load(headstart.train(second, tmp_path / method, method=method, sources=source, **settings))
         left, right = (agent.q_values(observation | {"told": told}) for told in ("left", "right"))

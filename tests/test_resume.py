@@ -201,9 +201,10 @@ def test_a_differing_setting_is_refused_by_name(folder, given, message):
     assert contents(folder) == before
 
 
-def test_a_differing_source_is_refused(folder, finished):
+def test_a_differing_source_is_refused(folder, tmp_path_factory):
+    other = headstart.train("CartPole-v1", tmp_path_factory.mktemp("other"), steps=50, seed=9, **TINY_MLP)
     with pytest.raises(UsageError, match="differs from the one"):
-        headstart.train("CartPole-v1", folder, sources=[finished])
+        headstart.train("CartPole-v1", folder, sources=[other])
 
 
 @pytest.mark.parametrize("damage", ["cut", "flipped", "removed"])

@@ -223,7 +223,7 @@ def test_a_nested_chain_ends_with_a_student_of_all_its_tasks(plan):
         (CARTPOLE + "[variants.mine]", "'mine' needs a method"),
         (CARTPOLE + 'variants.x = {method = "dqn", settings = {gamma = 2}}', "x on CartPole-v1: Bad setting gamma=2"),
         (CARTPOLE + 'variants.x = {method = "dqn", setings = {}}', "variants.x: Unknown key 'setings'"),
-        (CARTPOLE + 'methods = ["finetune"]\nsources = ["Acrobot-v1"]', "Acrobot-v1 cannot be used on CartPole-v1"),
+        (CARTPOLE + 'methods = ["finetune"]\nsources = ["headstart/Maze8-v0"]', "cannot be used on CartPole-v1"),
         (CARTPOLE + 'methods = ["finetune"]\nsources = [{agent = "gone"}]', "no run folder or agent file"),
         (CARTPOLE + 'methods = ["nested"]\nsources = ["CartPole-v1", "CartPole-v1"]', "twice"),
         (TRANSFER + 'variants.finetune.settings.freeze = "dens1"', "Did you mean 'dense1'?"),
