@@ -48,7 +48,7 @@ class Source:
         return self
 
     def check_can_play_own_task(self) -> None:
-        """Once it has been set to read other features, it no longer reads that task's."""
+        """A source that is set to read other features cannot read that task's."""
         if self.features_matched:
             raise UsageError(
                 f"{self.name} cannot be used here: it would have to play {self.task.name}, whose observations have "
