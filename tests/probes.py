@@ -65,6 +65,10 @@ class Corridor(gym.Env):
         return self.cell, float(right), not right or self.cell == len(self.way), False, {}
 
 
+def through_the_corridor(cell):
+    return Corridor().way[min(cell, 11)]
+
+
 class Riddle(gym.Env):
     """Twenty questions a game. Answers depend on products of the numbers shown, so good features are all it takes."""
 

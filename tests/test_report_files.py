@@ -14,6 +14,7 @@ from test_report_folders import rise, write_run, write_study
 
 import headstart
 from headstart import storage
+from headstart.reports import drawing
 from headstart.reports.output import figure_signature
 from headstart.text import format_score
 
@@ -63,18 +64,38 @@ def test_the_files_agree_with_each_other(study, report):
     assert figure in report.page.read_text(encoding="utf-8").replace("\N{MULTIPLICATION SIGN}", "x")
 
 
-def test_every_figure_is_a_png_and_a_pdf_and_only_our_stale_ones_go(study, report):
+def test_every_figure_has_three_formats_and_only_our_stale_ones_go(study, report):
     figures = {path.name for path in (study / "figures").iterdir()}
     assert "stale.png" not in figures
     assert "renamed-by-the-user.png" in figures
     for kind in ("steps", "episodes", "seconds", "reached", "total-samples", "training-episodes", "games", "ratios"):
-        for suffix, start in ((".png", b"\x89PNG"), (".pdf", b"%PDF")):
+        for suffix, start in ((".png", b"\x89PNG"), (".pdf", b"%PDF"), (".svg", b"<?xml")):
             path = next((study / "figures").glob(f"*-{kind}{suffix}"))
             assert path.read_bytes().startswith(start)
             assert figure_signature(path.stem).encode() in path.read_bytes()
 
 
-@pytest.mark.parametrize("name", ["report.html", "results.json", "results.csv"])
+def test_it_opens_with_a_sentence_for_each_method_and_the_command_for_the_best(study, report):
+    first, second, _, reason, command = report.text.splitlines()[:5]
+    assert first == "practice helped: 5.01x fewer steps."
+    assert re.fullmatch(r".* has no verdict: about \d+ seeds should settle it, in 1 minute more of one core\.", second)
+    assert reason == "The best is practice. To train with it:"
+    assert command == f"  headstart train Toy-v0 --method practice --settings {study / 'runs/1-0'} --out runs/agent"
+
+
+def test_a_users_text_stays_text_in_latex(study, report):
+    latex = (study / "tables.tex").read_text(encoding="utf-8")
+    assert r"practice & 3 & 5.01$\times$ {\scriptsize (95\%: " in latex
+    assert r"=1+1 \textless{}script\textgreater{}" in latex
+    assert r" \$\textbackslash{}nosuch\{\$ \_é & 3 & " in latex
+
+
+def test_eleven_methods_can_be_told_apart_in_grey():
+    pens = [drawing.pen(colour) for colour in (drawing.BASELINE_COLOUR, *drawing.COLOURS, *drawing.MORE_COLOURS)]
+    assert len({(pen.get("linestyle"), pen.get("marker")) for pen in pens}) == len(pens) > 11
+
+
+@pytest.mark.parametrize("name", ["report.html", "results.json", "results.csv", "tables.tex"])
 def test_only_a_reports_own_files_are_overwritten(unstarted, name):
     assert headstart.report(unstarted).text == headstart.report(unstarted).text
     (unstarted / name).write_text("mine")
@@ -125,5 +146,13 @@ def test_the_page_in_a_browser_wide_and_narrow(report, tmp_path):
         assert view["verdicts"] == ["practice\nHelped", f"{HOSTILE}\nCannot tell from these seeds"]
         assert view["images"] == [True] * 9
         assert (view["scripts"], view["overflow"]) == (0, 0)
-        for words in ("fewer steps", "95%: ", "Jumpstart", "Upfront cost", "share one practice"):
+        for words in (
+            "practice helped: 5.01",
+            "headstart train Toy-v0",
+            "fewer steps",
+            "95%: ",
+            "Jumpstart",
+            "Upfront cost",
+            "share one practice",
+        ):
             assert words in view["text"]

@@ -51,7 +51,7 @@ def test_the_speedup_and_its_interval_match_values_worked_by_hand(tmp_path):
 def statement_of(root, baseline, curves, **options):
     write_seeds(root, "dqn", baseline, **options)
     write_seeds(root, "practice", curves, **options)
-    return wording.statements(results_of(root).targets[0])[0]
+    return wording.statements(results_of(root).targets[0], 1.5)[0]
 
 
 def as_a_study(root, **entry):
@@ -100,7 +100,7 @@ def test_learning_where_dqn_does_not_helped_in_any_unit(tmp_path, unit, others):
     for index, method in enumerate(["dqn", *(f"other{each}" for each in range(others))]):
         write_seeds(tmp_path, method, curves(0.06 + index / 1000, (9, 9, 9)), random_scores=[0.02 * unit])
     write_seeds(tmp_path, "winner", curves(0.82, (5, 6, 8)), random_scores=[0.02 * unit])
-    *rest, winner = wording.statements(results_of(tmp_path).targets[0])
+    *rest, winner = wording.statements(results_of(tmp_path).targets[0], 1.5)
     assert (winner.verdict, winner.speedup.high) == ("helped", None)
     assert (winner.speedup.value, winner.speedup.low) == pytest.approx((20 / 240 ** (1 / 3), 1.785), rel=1e-3)
     assert winner.headline == f"At least {wording.times(winner.speedup.low)} fewer steps"
@@ -148,7 +148,7 @@ def test_names_cannot_steer_a_terminal(tmp_path):
     write_seeds(tmp_path, "dqn", SLOW, tasks=[task_named("A\x1b[2J\nB")], notes=["\x9b1m"])
     write_seeds(tmp_path, "practice", FAST, tasks=[task_named("A\x1b[2J\nB")], notes=["\x9b1m"])
     text = as_text(results_of(tmp_path))
-    assert text.startswith(r"A\x1b[2J\nB")
+    assert r"A\x1b[2J\nB" in text.splitlines()
     assert all(line.isprintable() for line in text.split("\n"))
 
 

@@ -70,9 +70,9 @@ def test_no_effect_seldom_gives_a_verdict(shape, seeds, methods, studies):
 
 
 def test_the_simulation_notices_methods_that_are_each_tested_alone(monkeypatch):
-    def each_alone(families):
+    def each_alone(families, level=stepdown.LEVEL):
         pairs = [Family(f.baseline, {key: f.methods[key]}, f.least_variance) for f in families for key in f.methods]
-        return set().union(*(stepdown.differing([pair]) for pair in pairs))
+        return set().union(*(stepdown.differing([pair], level) for pair in pairs))
 
     monkeypatch.setattr(verdicts, "differing", each_alone)
     assert calibration.simulate(calibration.two_peaked, 3, 11, 1, 150).wrong > 0.1

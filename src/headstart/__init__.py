@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from headstart.api.reports import report
     from headstart.api.studies import bundled_studies, copy_study, study
     from headstart.api.training import distill, train
+    from headstart.api.tuning import tune
 
 # Each is imported on first use, since most need torch and `headstart --help` should not wait for it.
 _MODULE_OF = {
@@ -28,6 +29,7 @@ _MODULE_OF = {
     "study": "studies",
     "bundled_studies": "studies",
     "copy_study": "studies",
+    "tune": "tuning",
     "report": "reports",
     "inspect": "inspection",
     "import_sb3": "exchange",
@@ -53,6 +55,7 @@ __all__ = [
     "study",
     "text_features",
     "train",
+    "tune",
 ]
 
 # Read when torch loads. Left alone, its idle threads spin for milliseconds on the cores that the emulators need.

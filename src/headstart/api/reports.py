@@ -9,6 +9,7 @@ from typing import Any
 from headstart.errors import UsageError
 from headstart.reports import figures, output
 from headstart.reports.analysis import analyse
+from headstart.reports.latex import as_latex
 from headstart.reports.page import as_page
 from headstart.reports.results import Results
 from headstart.reports.runs import collect
@@ -37,8 +38,8 @@ class Report:
 def report(paths: PathLike | Iterable[PathLike], out: PathLike | None = None) -> Report:
     """Compare each method with dqn in the given runs, studies or folders of runs, finished or not.
 
-    Writes report.html, results.json, results.csv and figures/ into `out`: by default the one folder given, or
-    headstart-report in the current folder if there are several.
+    Writes report.html, results.json, results.csv, tables.tex and figures/ into `out`: by default the one folder
+    given, or headstart-report in the current folder if there are several.
     """
     folders = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
     if not folders:
@@ -55,12 +56,13 @@ def report(paths: PathLike | Iterable[PathLike], out: PathLike | None = None) ->
     ]
     ratios = figures.ratios_to_baseline(results.targets, colours)
     files = {
-        f"{output.FIGURES_FOLDER}/{picture.name}{suffix}": content
+        f"{output.FIGURES_FOLDER}/{picture.name}.{suffix}": content
         for group in (*pictures, [ratios] if ratios else [])
         for picture in group
-        for suffix, content in ((".png", picture.png), (".pdf", picture.pdf))
+        for suffix, content in picture.files.items()
     }
     files[output.CSV_FILE] = as_csv(results).encode(errors="backslashreplace")
+    files[output.LATEX_FILE] = as_latex(results).encode(errors="replace")
     files[output.PAGE_FILE] = as_page(results, pictures, ratios, colours).encode(errors="backslashreplace")
     output.write_report(destination, asdict(results), files)
     return Report(destination / output.PAGE_FILE, results)

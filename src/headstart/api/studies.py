@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,11 @@ from typing import Any
 from headstart import storage
 from headstart.api.notebook import notebook_progress
 from headstart.api.outputs import writing
-from headstart.envs.task import Task
 from headstart.errors import HeadstartError, UsageError
 from headstart.settings.schema import validate
 from headstart.storage import PathLike
 from headstart.studies.catalogue import bundled_files, find_study
-from headstart.studies.manifest import STUDY_FILE, write_manifest
+from headstart.studies.manifest import STUDY_FILE, read_manifest
 from headstart.studies.study_file import read_study
 from headstart.training.progress import OnProgress
 
@@ -48,6 +46,10 @@ def study(
     metric: str | None = None,
     threshold: float | None = None,
     wrappers: Sequence[Any] | None = None,
+    until_clear: bool | None = None,
+    max_seeds: int | None = None,
+    margin: float | None = None,
+    tune: int | None = None,
     jobs: int | None = None,
     ray: str | None = None,
     dry_run: bool = False,
@@ -57,41 +59,41 @@ def study(
 ) -> StudyResult:
     """Run a bundled study, a study file or a dict of the same keys into the folder `out`, and report on it.
 
-    `seeds`, `metric`, `threshold` and `wrappers` replace the keys at the top of the study.
+    The keywords from `seeds` to `tune` replace the keys at the top of the study. With `until_clear`, comparisons that
+    are still open get more seeds, in rounds. With `tune`, each method first gets a search of that many trials.
     Called again on the same folder, it does only what is missing. A run that fails stops only those that need it, and
     is listed in the result's `errors`.
     """
     # These need torch, which listing and copying studies should not wait for.
-    from headstart.studies.chain import with_chain_end_scores
-    from headstart.studies.cluster import RayExecutor
-    from headstart.studies.execute import execute
-    from headstart.studies.local import LocalExecutor
+    from headstart.api import conducting
+    from headstart.studies.execute import Machines
     from headstart.studies.outline import describe, outline
     from headstart.studies.plan import check_same_tasks, make_plan
 
-    if jobs is not None and jobs < 1:
-        raise UsageError("--jobs must be at least 1.")
     source = name_or_file if isinstance(name_or_file, Mapping) else find_study(name_or_file)
     beside, out = source.parent if isinstance(source, Path) else Path(), Path(out).expanduser()
     asked = None if steps is None else validate({"steps": steps, "warmup_steps": 0}).steps
-    content = read_study(source, seeds, metric=metric, threshold=threshold, wrappers=wrappers)
-    device = device or str(content.settings.get("device", "auto"))
+    keys = {"metric": metric, "threshold": threshold, "wrappers": wrappers, "tune": tune}
+    content = read_study(source, seeds, until_clear=until_clear, max_seeds=max_seeds, margin=margin, **keys)
+    machines = Machines(jobs, device or str(content.settings.get("device", "auto")), ray)
     content = content.model_copy(update={"settings": {k: v for k, v in content.settings.items() if k != "device"}})
     storage.check_free_or_ours(out, STUDY_FILE, "study")
     plan = make_plan(content, beside, out.absolute(), asked)
     check_same_tasks(plan)
     if dry_run:
         runs = outline(plan)
-        return StudyResult(content.name, out, runs, {}, describe(content.name, runs))
+        return StudyResult(content.name, out, runs, {}, describe(content, runs))
 
-    to_do = [job for job in plan.jobs.values() if not job.is_finished()]
-    executor = LocalExecutor(to_do, jobs, device) if ray is None else RayExecutor(to_do, jobs, device, ray)
-    with closing(executor), writing(out), storage.claim_folder(out, STUDY_FILE, "study"):
-        with notebook_progress(progress) as shown:
-            manifest = execute(plan, to_do, executor, shown)
-        write_manifest(out, with_chain_end_scores(plan, manifest, _mean_score))
-        errors = {run.folder: run.error for run in manifest.runs if run.error}
-        verdicts = _report(out, bool(errors)) if report else None
+    with notebook_progress(progress) as shown:
+        if content.tune:
+            tunings = conducting.tune_methods(plan, beside, machines, shown)
+            plan = make_plan(content, beside, out.absolute(), asked, tunings)
+        if content.until_clear:
+            plan = conducting.until_clear(plan, machines, shown)
+        else:
+            conducting.carry_out(plan, machines, shown)
+    errors = {run.folder: run.error for run in read_manifest(out).runs if run.error}
+    verdicts = _report(out, bool(errors)) if report else None
     return StudyResult(content.name, out, outline(plan), errors, verdicts.text if verdicts else "", verdicts)
 
 
@@ -122,15 +124,6 @@ def _copy(source: Path, path: Path) -> None:
         except OSError:
             path.unlink()
             raise
-
-
-def _mean_score(agent: Path, task: Task, episodes: int, seed: int, metric: str | None) -> float:
-    from headstart.api.agents import evaluate
-
-    played = evaluate(
-        agent, task.env, env_args=task.env_args, wrappers=task.wrappers, episodes=episodes, seed=seed, device="cpu"
-    )
-    return played.info.get(metric, 0.0) if metric else played.mean
 
 
 def _report(out: Path, some_failed: bool) -> Any:

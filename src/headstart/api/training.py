@@ -15,6 +15,7 @@ from headstart.methods.launch import launch
 from headstart.settings.layers import is_user_encoder
 from headstart.sources.opening import SourceLike, needs_a_task
 from headstart.storage import PathLike
+from headstart.studies.stored_settings import read_settings
 from headstart.training.events import Callback
 from headstart.training.folder import read_config
 from headstart.training.progress import OnProgress, Progress
@@ -29,7 +30,7 @@ def train(
     preset: str | None = None,
     env_args: Mapping[str, Any] | None = None,
     wrappers: Sequence[Any] = (),
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | PathLike | None = None,
     progress: OnProgress | None = None,
     callback: Callback | None = None,
     **more_settings: Any,
@@ -37,7 +38,8 @@ def train(
     """Train an agent on a Gymnasium id, or on what a factory makes, into the folder `out`.
 
     The method is `dqn`, or `auto` with sources, and the preset `fast`. Any setting, such as `steps` or `seed`, can be a
-    keyword or a key of `settings`. Called again on the same folder, it continues, extends or just returns the run.
+    keyword or a key of `settings`, which may also be the folder of a search or of a run, to start from its settings.
+    Called again on the same folder, it continues, extends or just returns the run.
     `callback` gets each episode and evaluation, and stops the run by returning False.
     """
     if env is None:
@@ -89,7 +91,9 @@ def _listed(sources: Sequence[SourceLike] | SourceLike) -> Sequence[SourceLike]:
     return [sources] if is_one else list(sources)
 
 
-def _merged(settings: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(settings: Mapping[str, Any] | PathLike | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    if isinstance(settings, str | os.PathLike):
+        return read_settings(Path(settings).expanduser()) | _merged(None, keywords)
     merged = dict(settings or {})
     for name, value in keywords.items():
         is_unset = value is None and name in ("steps", "seed", "device")

@@ -5,8 +5,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from headstart.methods.registry import BUILT_IN
+
+METHODS = f"{', '.join(BUILT_IN)}, or module:name. dqn by default, or auto with --from."
 SOURCES = "A run folder, an agent file, a Stable-Baselines3 zip, an ONNX model, module:function, FILE.npz or minari:ID."
 
+Env = Annotated[str, Argument(help="A Gymnasium id, or module:Id.")]
+Method = Annotated[str | None, Option(help=METHODS)]
+From = Annotated[list[str] | None, Option("--from", metavar="SOURCE", help=SOURCES)]
+Jobs = Annotated[int | None, Option(metavar="N", help="Runs at a time. By default, one for each core.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT, or auto.")]
 Source = Annotated[Path, Argument(help="A run folder or an agent.safetensors.")]
 Out = Annotated[Path, Option(help="The folder to write. Give it again to continue.")]
 Preset = Annotated[str | None, Option(help="fast (the default) or paper.")]

@@ -1,4 +1,4 @@
-"""The commands `study`, `studies` and `report`."""
+"""The commands `study`, `tune`, `studies` and `report`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +9,7 @@ import headstart
 from headstart.cli import options
 from headstart.cli.display import print_result, working
 from headstart.errors import RunError, UsageError
+from headstart.settings.values import parse_assignments
 from headstart.text import aligned
 
 
@@ -17,8 +18,12 @@ def study(
     out: options.Out,
     seeds: Annotated[str | None, Option(metavar="N", help="How many seeds.")] = None,
     steps: Annotated[str | None, Option(metavar="N", help="RL steps of each run. Fewer scale all phases down.")] = None,
-    jobs: Annotated[int | None, Option(metavar="N", help="Runs at a time. By default, one for each core.")] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster: HOST:PORT, or auto.")] = None,
+    until_clear: Annotated[bool, Option("--until-clear", help="Add seeds to each open comparison, in rounds.")] = False,
+    max_seeds: Annotated[int | None, Option(metavar="N", help="Where --until-clear stops. 40 by default.")] = None,
+    margin: Annotated[float | None, Option(help="The least speed-up that matters. 1.5 by default.")] = None,
+    tune: Annotated[int | None, Option(metavar="TRIALS", help="First tune every method, dqn too.")] = None,
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the study and list its runs; write nothing.")] = False,
     device: options.Device = None,
     report: Annotated[bool, Option(help="Write the report at the end.")] = True,
@@ -31,6 +36,10 @@ def study(
             out,
             seeds=seeds,
             steps=steps,
+            until_clear=until_clear or None,
+            max_seeds=max_seeds,
+            margin=margin,
+            tune=tune,
             jobs=jobs,
             ray=ray,
             dry_run=dry_run,
@@ -45,6 +54,55 @@ def study(
             f"{len(result.errors)} of {len(result.runs)} runs failed or could not start; {result.out / 'study.json'} "
             "gives each cause. Mend it, and run the same command again."
         )
+
+
+def tune(
+    env: options.Env,
+    out: options.Out,
+    trials: Annotated[int | None, Option(metavar="N", help="Settings to try. 32 by default.")] = None,
+    minutes: Annotated[float | None, Option(help="Stop trying in time to finish within about this long.")] = None,
+    steps: options.Steps = None,
+    method: options.Method = None,
+    sources: options.From = None,
+    search: Annotated[
+        list[str] | None, Option(metavar="KEY=LOW:HIGH|A,B", help="Search a setting over this range, or these values.")
+    ] = None,
+    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Fix a setting.")] = None,
+    metric: Annotated[
+        str | None, Option(help="A key of the env's last info to judge by, in place of the score.")
+    ] = None,
+    preset: options.Preset = None,
+    seed: options.Seed = None,
+    env_args: options.EnvArg = None,
+    wrappers: options.Wrapper = None,
+    jobs: options.Jobs = None,
+    ray: options.Ray = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    """Search for better settings, and confirm them on fresh seeds."""
+    with working() as progress:
+        result = headstart.tune(
+            env,
+            out,
+            trials=trials,
+            minutes=minutes,
+            steps=steps,
+            method=method,
+            sources=sources or (),
+            search=parse_assignments("--search", search),
+            settings=parse_assignments("--set", settings),
+            metric=metric,
+            preset=preset,
+            seed=seed or 0,
+            env_args=parse_assignments("--env-arg", env_args),
+            wrappers=wrappers or (),
+            jobs=jobs,
+            ray=ray,
+            device=device,
+            progress=progress,
+        )
+    print_result(as_json, result.as_dict(), result.text)
 
 
 def list_or_copy(

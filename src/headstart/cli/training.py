@@ -9,7 +9,6 @@ from typer import Argument, Option
 import headstart
 from headstart.cli import options
 from headstart.cli.display import print_result, working
-from headstart.methods.registry import BUILT_IN
 from headstart.settings.values import parse_assignments
 from headstart.text import format_score
 
@@ -17,14 +16,15 @@ if TYPE_CHECKING:
     from headstart.api.agents import Evaluation
     from headstart.api.results import RunResult
 
-METHODS = f"{', '.join(BUILT_IN)}, or module:name. dqn by default, or auto with --from."
-
 
 def train(
-    env: Annotated[str, Argument(help="A Gymnasium id, or module:Id.")],
+    env: options.Env,
     out: options.Out,
-    method: Annotated[str | None, Option(help=METHODS)] = None,
-    sources: Annotated[list[str] | None, Option("--from", metavar="SOURCE", help=options.SOURCES)] = None,
+    method: options.Method = None,
+    sources: options.From = None,
+    stored: Annotated[
+        Path | None, Option("--settings", metavar="DIR", help="Start from the settings of a search or of a run.")
+    ] = None,
     preset: options.Preset = None,
     steps: options.Steps = None,
     seed: options.Seed = None,
@@ -36,6 +36,12 @@ def train(
 ) -> None:
     """Train an agent, with or without a head start."""
     with working() as progress:
+        given = parse_assignments("--set", settings)
+        if stored:
+            from headstart.studies.stored_settings import read_settings
+
+            base = read_settings(stored)
+            given = {name: value for name, value in base.items() if name != "steps" or steps is None} | given
         result = headstart.train(
             env,
             out,
@@ -44,7 +50,7 @@ def train(
             preset=preset,
             env_args=parse_assignments("--env-arg", env_args),
             wrappers=wrappers or (),
-            settings=parse_assignments("--set", settings),
+            settings=given,
             progress=progress,
             steps=steps,
             seed=seed,

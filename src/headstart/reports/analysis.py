@@ -1,36 +1,63 @@
 """From grouped runs to a report's results. Every verdict and speed-up comes from `statistics`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
+from functools import partial
 from statistics import fmean
 
 import numpy as np
 
 from headstart.reports import caveats
 from headstart.reports import results as rows
+from headstart.reports.advice import choices_of, outlook_of, repaid_after
+from headstart.reports.commands import command_like
 from headstart.reports.runs import Collection, RunRecord
 from headstart.reports.targets import Arm, Seed, Target, UpfrontCost
 from headstart.statistics.curves import Yardstick, mean_height, steps_to_hold
 from headstart.statistics.intervals import Estimate, mean_difference, median
+from headstart.statistics.sequential import MARGIN, sequential_verdicts
 from headstart.statistics.speedup import LearningTimes, bound, charged_steps, speedup
-from headstart.statistics.verdicts import Finding, TaskCurves, find_verdicts
+from headstart.statistics.verdicts import Finding, Findings, TaskCurves, find_verdicts
+
+_Outlook = Callable[[Target, Arm, Finding | None], rows.Outlook | None]
 
 
 def analyse(collection: Collection, targets: Sequence[Target]) -> rows.Results:
     tasks = [curves_of(target) for target in targets]
-    by_task, overall = find_verdicts(tasks)
-    results = list(map(_target_result, targets, tasks, by_task))
     manifests = [study.manifest for study in collection.studies]
+    margin = min((each.margin for each in manifests if each.margin), default=MARGIN)
+    by_task, overall = _findings(targets, tasks, margin)
+    outlook = partial(outlook_of, margin=margin, comparisons=sum(map(len, by_task)) + len(overall))
+    results = [_target_result(*each, outlook) for each in zip(targets, tasks, by_task, strict=True)]
     return rows.Results(
         title=collection.title,
-        studies=[rows.StudyRow(each.name, each.preset, each.sources, each.practice) for each in manifests],
+        studies=[
+            rows.StudyRow(m.name, m.preset, m.sources, m.practice, list(m.rounds), [t.model_dump() for t in m.tunings])
+            for m in manifests
+        ],
         targets=results,
         overall=[_overall(label, finding, targets, tasks) for label, finding in overall.items()],
         chain=list(_chain(collection.runs, results)),
         runs=[_run_row(run) for run in collection.by_folder.values()],
         skipped=collection.skipped,
+        margin=margin,
     )
+
+
+def _findings(targets: Sequence[Target], tasks: Sequence[TaskCurves], margin: float) -> Findings:
+    """A study that chose its seeds by its results is judged round by round, and so apart from any other."""
+    studies = [target.arms[0].first.study for target in targets]
+    families = [study if study and study.manifest.rounds else None for study in studies]
+    by_task: list[dict[str, Finding]] = [{} for _ in tasks]
+    overall: dict[str, Finding] = {}
+    for family in dict.fromkeys(families):
+        own = [
+            task if each is family else replace(task, methods={}) for task, each in zip(tasks, families, strict=True)
+        ]
+        on_tasks, overall = sequential_verdicts(own, family.manifest.rounds, margin) if family else find_verdicts(own)
+        by_task = [earlier | found for earlier, found in zip(by_task, on_tasks, strict=True)]
+    return by_task, overall if len(set(families)) == 1 else {}
 
 
 def curves_of(target: Target) -> TaskCurves:
@@ -49,22 +76,27 @@ def skill(target: Target, scores: np.ndarray) -> np.ndarray:
     return np.where(scores > target.no_skill_score, scores - target.random_score, 0.0)
 
 
-def _target_result(target: Target, task: TaskCurves, findings: dict[str, Finding]) -> rows.TargetResult:
+def _target_result(
+    target: Target, task: TaskCurves, findings: dict[str, Finding], outlook: _Outlook
+) -> rows.TargetResult:
     return rows.TargetResult(
         name=target.name,
         scores_from="evaluations" if target.evaluated else "training games",
         random_score=target.random_score if task.baseline or task.methods else None,
         yardstick=task.yardstick([]) if task.baseline else None,
         notes=list(caveats.target_notes(target)),
-        methods=[_method_result(target, arm, task, findings.get(arm.label)) for arm in target.arms],
+        methods=[_method_result(target, arm, task, findings.get(arm.label), outlook) for arm in target.arms],
         metric=target.metric,
     )
 
 
-def _method_result(target: Target, arm: Arm, task: TaskCurves, finding: Finding | None) -> rows.MethodResult:
-    yardstick = task.yardstick(arm.curves) if arm.measured else None
+def _method_result(
+    target: Target, arm: Arm, task: TaskCurves, finding: Finding | None, outlook: _Outlook
+) -> rows.MethodResult:
+    yardstick = finding.yardstick if finding else task.yardstick(arm.curves) if arm.measured else None
     seeds = [_measure(target, seed, yardstick) for seed in arm.measured if yardstick]
     test_score, baseline_score = _test_score(arm), (target.baseline and _test_score(target.baseline)) or 0
+    comparison = None if arm is target.baseline else _comparison(target, arm, seeds, yardstick, finding)
     return rows.MethodResult(
         label=arm.label,
         method=arm.first.entry.method,
@@ -80,7 +112,9 @@ def _method_result(target: Target, arm: Arm, task: TaskCurves, finding: Finding 
         games_cut_short=round(sum(np.sum(curve.cut_share * curve.episodes_per_score) for curve in arm.curves)),
         practice_error=_mean(seed.run.summary.practice_error for seed in arm.seeds),
         price=_mean_upfront_cost([seed.upfront for seed in arm.measured]),
-        comparison=None if arm is target.baseline else _comparison(target, arm, seeds, yardstick, finding),
+        comparison=comparison and replace(comparison, to_settle=outlook(target, arm, finding)),
+        choices=choices_of(arm),
+        command=command_like(arm.first),
     )
 
 
@@ -110,6 +144,8 @@ def _comparison(
     if not (yardstick and target.baseline and target.baseline.measured):
         return rows.Comparison("cannot tell", doubts, notes, None)
     baseline = [_measure(target, seed, yardstick) for seed in target.baseline.measured]
+    if finding:  # one that an early round settled rests on the seeds of that round
+        seeds, baseline = seeds[: len(finding.method.log_steps)], baseline[: len(finding.baseline.log_steps)]
     if not finding:
         steps = yardstick.horizon_steps
         doubts.append(f"Nothing learned in {steps:,.0f} steps, so there is no threshold. Train longer.")
@@ -140,6 +176,7 @@ def _comparison(
         probability_of_improvement=float(np.sign(np.subtract.outer(areas, baseline_areas)).mean() + 1) / 2,
         seeds=seeds,
         baseline_seeds=baseline,
+        repaid_after=repaid_after(_mean_upfront_cost([seed.upfront for seed in arm.measured]), seeds, baseline),
     )
     return rows.Comparison(finding.verdict if finding else "cannot tell", doubts, notes, effects)
 
@@ -215,6 +252,8 @@ def _mean_upfront_cost(costs: Sequence[UpfrontCost]) -> UpfrontCost:
         seconds=_mean(cost.seconds for cost in costs) or 0,
         samples_by_purpose={purpose: total / len(costs) for purpose, total in totals.items()},
         unknown=tuple(sorted({path for cost in costs for path in cost.unknown})),
+        source_samples=_mean(cost.source_samples for cost in costs) or 0,
+        source_seconds=_mean(cost.source_seconds for cost in costs) or 0,
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from headstart.reports.targets import Arm, Target, differences
 from headstart.settings.schema import SETTING_NAMES
-from headstart.statistics.verdicts import FEWEST_SEEDS
+from headstart.statistics import FEWEST_SEEDS
 from headstart.studies.manifest import BASELINE
 
 MOST_NOTES_FROM_RUNS = 3
@@ -16,6 +16,14 @@ BASE_SETTINGS = ("preset", *SETTING_NAMES[: SETTING_NAMES.index("practice")], "p
 
 
 def doubts(target: Target, arm: Arm) -> Iterator[str]:
+    yield from faults(target, arm)
+    for side in (arm, target.baseline) if target.baseline else ():
+        if len(side.distinct) < FEWEST_SEEDS:
+            yield f"Too few seeds: {side.label} has {len(side.distinct)}. A verdict needs {FEWEST_SEEDS}; 5 is better."
+
+
+def faults(target: Target, arm: Arm) -> Iterator[str]:
+    """The doubts that more seeds would not mend."""
     if not (baseline := target.baseline):
         yield f"There is no {BASELINE} run on this task to compare with."
         return
@@ -29,8 +37,6 @@ def doubts(target: Target, arm: Arm) -> Iterator[str]:
             yield f"Too few scores: {blank} of {side.label}'s runs logged no curve."
         if copies := len(side.seeds) - len(side.distinct):
             yield f"Identical seeds: {copies} of {side.label}'s runs repeat another's seed or scores, and are left out."
-        if len(side.distinct) < FEWEST_SEEDS:
-            yield f"Too few seeds: {side.label} has {len(side.distinct)}. A verdict needs {FEWEST_SEEDS}; 5 is better."
     if "max_episode_steps" in differences(arm.recipe, baseline.recipe) and _has_cut_episodes(arm, baseline):
         yield "Episodes were cut short at different caps (max_episode_steps), so their scores cannot be compared."
 
@@ -53,7 +59,8 @@ def notes(target: Target, arm: Arm) -> Iterator[str]:
         if differing:
             values = ", ".join(f"{name} {arm.recipe[name]} against {baseline.recipe[name]}" for name in differing)
             yield f"Its base settings differ from the baseline's, which may explain any effect: {values}."
-    yield from list(dict.fromkeys(note for seed in arm.seeds for note in seed.run.summary.notes))[:MOST_NOTES_FROM_RUNS]
+    told = (note for seed in arm.seeds for note in seed.run.summary.notes if note != seed.run.summary.choice)
+    yield from list(dict.fromkeys(told))[:MOST_NOTES_FROM_RUNS]
 
 
 def target_notes(target: Target) -> Iterator[str]:

@@ -17,6 +17,7 @@ from headstart.reports.results import TargetResult
 from headstart.reports.targets import Seed, Target
 from headstart.studies.manifest import BASELINE
 
+MOST_BANDS = 4  # more would hide each other
 Line = Callable[[Seed], tuple[np.ndarray, np.ndarray]]
 COSTS: dict[str, tuple[str, Callable[[Seed], np.ndarray]]] = {
     "steps": ("Steps", lambda seed: seed.curve.steps),
@@ -66,6 +67,8 @@ class TargetFigures:
             axes.margins(y=0.07)
 
         caption = "The median over seeds, and its interval: up to 8 seeds, their whole range."
+        if len(self._arms) > MOST_BANDS:
+            caption += " Among this many methods, only the baseline's interval is drawn."
         if target.is_maze:
             caption += " A policy that never finds the goal is drawn at random play's score."
         title = f"{target.metric or 'Score'} against {label[0].lower()}{label[1:]}"
@@ -82,8 +85,8 @@ class TargetFigures:
                 if method.yardstick and method.yardstick.threshold == yardstick.threshold:
                     steps = sorted(seed.to_threshold.steps for seed in method.seeds if seed.to_threshold)
                     shares = np.r_[np.arange(len(steps) + 1), len(steps)] / len(method.seeds)
-                    colour = self._legend[method.label]
-                    axes.step([0, *steps, yardstick.horizon_steps], shares, where="post", color=colour, linewidth=1.7)
+                    pen = dict(drawing.pen(self._legend[method.label]), markevery=slice(1, -1))
+                    axes.step([0, *steps, yardstick.horizon_steps], shares, where="post", **pen)
             axes.set(xlabel="Steps", ylabel="Seeds that hold it", ylim=(-0.04, 1.04))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
 
@@ -128,7 +131,8 @@ class TargetFigures:
         for arm in self._arms:
             colour = self._legend[arm.label]
             if lines := [(x, y) for x, y in map(line, arm.measured) if len(x)]:
-                levels.append((colour, drawing.band(axes, lines, colour)))
+                shaded = len(self._arms) <= MOST_BANDS or arm is self._target.baseline
+                levels.append((colour, drawing.band(axes, lines, colour, shaded)))
         return levels
 
     def _picture(self, name: str, title: str, caption: str, draw: Callable[[Axes], object]) -> Picture:

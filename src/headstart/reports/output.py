@@ -5,11 +5,14 @@ from pathlib import Path
 
 from headstart import storage
 from headstart.errors import UsageError
+from headstart.reports import latex
 from headstart.reports.spreadsheet import FIRST_COLUMNS
 
 PAGE_FILE = "report.html"
 JSON_FILE = "results.json"
 CSV_FILE = "results.csv"
+LATEX_FILE = "tables.tex"
+FIGURE_FORMATS = ("png", "pdf", "svg")
 FIGURES_FOLDER = "figures"
 KIND = "report"
 GENERATOR = "Headstart report"
@@ -17,6 +20,7 @@ SIGNATURES = {
     PAGE_FILE: f'<meta name="generator" content="{GENERATOR}">',
     JSON_FILE: f'"kind": "{KIND}"',
     CSV_FILE: ",".join(FIRST_COLUMNS),
+    LATEX_FILE: latex.SIGNATURE,
 }
 
 
@@ -35,7 +39,7 @@ def write_report(out: Path, results: storage.Document, files: Mapping[str, bytes
                 )
         (out / FIGURES_FOLDER).mkdir(parents=True, exist_ok=True)
         for old in (out / FIGURES_FOLDER).iterdir():
-            if old.suffix in (".png", ".pdf") and f"{FIGURES_FOLDER}/{old.name}" not in files and _is_ours(old):
+            if old.suffix[1:] in FIGURE_FORMATS and f"{FIGURES_FOLDER}/{old.name}" not in files and _is_ours(old):
                 old.unlink()
         storage.write_document(out / JSON_FILE, KIND, results)
         for name, content in files.items():

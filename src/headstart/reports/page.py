@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import jinja2
 
-from headstart.reports import tables, wording
+from headstart.reports import opening, tables, wording
 from headstart.reports.drawing import Picture
 from headstart.reports.output import GENERATOR
 from headstart.reports.results import Results
@@ -38,12 +38,16 @@ def as_page(
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    verdicts = [(target.name, each) for target in results.targets if (each := wording.statements(target))]
+    verdicts = [
+        (target.name, each) for target in results.targets if (each := wording.statements(target, results.margin))
+    ]
     if results.overall:
         verdicts.insert(0, ("Over all targets", wording.overall_statements(results)))
     return environment.get_template("report.html").render(
         generator=GENERATOR,
         results=results,
+        sentences=list(opening.sentences(results)),
+        next_steps=list(opening.next_steps(results)),
         verdicts=verdicts,
         scale=Scale([statement for _, statements in verdicts for statement in statements]),
         practised=any(m.practice_error is not None for target in results.targets for m in target.methods),

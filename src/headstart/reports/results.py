@@ -45,6 +45,17 @@ class Effects:
     probability_of_improvement: float  # the share of pairs of seeds in which the method's has the larger area
     seeds: list[SeedMeasures]
     baseline_seeds: list[SeedMeasures]
+    # Targets like this one, until their savings equal the sources' cost, in "samples" and in "seconds". None is never.
+    repaid_after: dict[str, int | None]
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What would settle a comparison, if its effect and spread are as they seem."""
+
+    seeds: int  # of each side, in all
+    seconds: float  # of one core, for the runs that are missing
+    seconds_a_seed: float
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ class Comparison:
     doubts: list[str]  # each of these alone rules out a verdict
     notes: list[str]
     effects: Effects | None  # None until both sides have scores
+    to_settle: Outlook | None = None  # None if it has a verdict, or if seeds are not what it lacks
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,8 @@ class MethodResult:
     practice_error: float | None
     price: UpfrontCost  # the upfront cost, as a mean over seeds
     comparison: Comparison | None  # None for the baseline
+    choices: dict[str, int]  # how many seeds made each choice, for a method that chooses how to use its sources
+    command: str | None  # that trains as its first run did
 
 
 @dataclass(frozen=True)
@@ -125,6 +139,8 @@ class StudyRow:
     preset: str
     sources: str
     practice: str
+    rounds: list[int]  # if it added seeds until its verdicts were clear
+    tunings: list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -136,3 +152,4 @@ class Results:
     chain: list[ChainLink]
     runs: list[RunRow]
     skipped: list[str]
+    margin: float  # a speed-up or slow-down below this does not matter

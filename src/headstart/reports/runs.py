@@ -78,7 +78,11 @@ def collect(paths: Sequence[Path]) -> Collection:
         for folder in _run_and_study_folders(path):
             name = Path(path.resolve().name, folder.relative_to(path)).as_posix()
             try:
-                found += _read_study(folder, name) if is_study(folder) else [_read_run(folder, name)]
+                found += (
+                    runs_of(Study(folder.resolve(), read_manifest(folder)), name)
+                    if is_study(folder)
+                    else [_read_run(folder, name)]
+                )
             except UsageError as error:
                 problems.append(str(error))
         if not found:
@@ -103,8 +107,7 @@ def _run_and_study_folders(folder: Path, above: tuple[Path, ...] = ()) -> Iterat
         yield from _run_and_study_folders(child, (*above, folder.resolve()))
 
 
-def _read_study(folder: Path, name: str) -> list[RunRecord]:
-    study = Study(folder.resolve(), read_manifest(folder))
+def runs_of(study: Study, name: str) -> list[RunRecord]:
     return [_read_entry(study, entry, f"{name}/{entry.folder}") for entry in study.manifest.runs]
 
 

@@ -46,6 +46,21 @@ def scores_table(target: TargetResult) -> Table:
     )
 
 
+def verdicts_table(target: TargetResult) -> Table:
+    """The page and the terminal have these in words."""
+    return _table(
+        "Verdicts",
+        "The lasting speed-up is the baseline's steps until a seed holds the threshold, over the method's.",
+        [(method, method.comparison) for method in target.methods if method.comparison],
+        {
+            "Method": lambda row: row[0].label,
+            "Seeds": lambda row: str(len(row[0].seeds)),
+            "Speed-up": lambda row: _estimate(row[1].effects.speedups.get("steps") if row[1].effects else None, times),
+            "Verdict": lambda row: row[1].verdict,
+        },
+    )
+
+
 def target_tables(target: TargetResult) -> list[Table]:
     def speedup(cost: str) -> Callable[[tuple[str, Effects]], Cell]:
         return lambda row: _estimate(row[1].speedups.get(cost), times)

@@ -31,6 +31,8 @@ class UpfrontCost:
     seconds: float = 0
     samples_by_purpose: dict[str, float] = field(default_factory=dict)
     unknown: tuple[str, ...] = ()  # the sources whose cost is not known, and so is not included
+    source_samples: float = 0  # the parts of the above that any number of targets can share
+    source_seconds: float = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,7 +199,9 @@ def _upfront_cost(run: RunRecord, sources: list[SourceRecord]) -> UpfrontCost:
     samples = sum((Counter(cost.samples) for cost in costs if cost), Counter(run.summary.samples))
     seconds = charged_seconds(run.summary, "training") + sum(cost.seconds for cost in costs if cost)
     unknown = [source.path for source in sources if None in source.costs.values()] or ["its practice"] * (None in costs)
-    return UpfrontCost(samples.total(), seconds, dict(+samples), tuple(unknown))
+    once = {digest: cost for source in sources for digest, cost in source.costs.items() if cost}.values()
+    shared = sum(sum(cost.samples.values()) for cost in once), sum(cost.seconds for cost in once)
+    return UpfrontCost(samples.total(), seconds, dict(+samples), tuple(unknown), *shared)
 
 
 def _baseline_first(arms: list[Arm]) -> list[Arm]:

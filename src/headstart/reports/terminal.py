@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
-from headstart.reports import wording
+from headstart.reports import opening, wording
 from headstart.reports.results import Results
 from headstart.reports.tables import Table, chain_table, scores_table
 from headstart.text import aligned, printable
@@ -12,10 +12,14 @@ WIDTH = 110
 
 
 def as_text(results: Results) -> str:
-    blocks = []
+    blocks = [list(opening.sentences(results))]
+    blocks += [[step.reason, f"  {step.command}"] for step in opening.next_steps(results)]
+    blocks += [wording.design(study) for study in results.studies]
     for target in results.targets:
         blocks.append([target.name, *_columns(scores_table(target))])
-        blocks.append([wording.threshold(target), *target.notes, *_verdicts(wording.statements(target))])
+        blocks.append(
+            [wording.threshold(target), *target.notes, *_verdicts(wording.statements(target, results.margin))]
+        )
     if results.overall:
         blocks.append(["Verdicts over all targets", *_verdicts(wording.overall_statements(results))])
     if (chain := chain_table(results)).rows:

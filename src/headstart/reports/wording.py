@@ -67,6 +67,15 @@ def with_interval(estimate: Estimate, show: Callable[[float], str] = number) -> 
     return f"{show(estimate.value)} ({interval})" if (interval := span(estimate, show)) else show(estimate.value)
 
 
+def minutes(seconds: float) -> str:
+    count, unit = (seconds / 3600, "hour") if seconds > 2 * 3600 else (seconds / 60, "minute")
+    return counted(max(1, round(count)), unit)
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
 def speedup_figure(speedup: Estimate | None) -> str:
     return f"{times(speedup.value)} ({span(speedup, times) or 'no interval'})" if speedup else NOTHING
 
@@ -80,6 +89,29 @@ def sharing(study: StudyRow, practised: bool) -> str:
     return " ".join(filter(None, parts))
 
 
+def design(study: StudyRow) -> list[str]:
+    """How its seeds and its settings were chosen, where that was not simply by the file."""
+    lines = []
+    if study.rounds:
+        lines.append(
+            f"Open comparisons got more seeds in rounds ({', '.join(map(str, study.rounds))}). Verdicts and intervals "
+            "allow for those repeated looks, and each rests on the seeds of the round that settled it."
+        )
+    if study.tunings:
+        trials = counted(study.tunings[0]["trials"], "trial")
+        lines.append(f"Every method, the baseline too, was first tuned with the same {trials}, on other seeds.")
+    for each in study.tunings:
+        changed = ", ".join(f"{name}={value}" for name, value in each["changed"].items())
+        lines.append(f"Tuning {each['label']} on {each['task']}: {changed or 'the defaults were as good'}.")
+    return lines
+
+
+def outlook(comparison: Comparison) -> str:
+    if not (to_settle := comparison.to_settle):
+        return ""
+    return f"about {to_settle.seeds:,} seeds should settle it, in {minutes(to_settle.seconds)} more of one core"
+
+
 def threshold(target: TargetResult) -> str:
     if target.random_score is None:
         return ""
@@ -89,21 +121,23 @@ def threshold(target: TargetResult) -> str:
     return text
 
 
-def statements(target: TargetResult) -> list[Statement]:
-    return [_statement(method, method.comparison) for method in target.methods if method.comparison]
+def statements(target: TargetResult, margin: float) -> list[Statement]:
+    return [_statement(method, method.comparison, margin) for method in target.methods if method.comparison]
 
 
 def overall_statements(results: Results) -> list[Statement]:
     found = []
     for each in results.overall:
         about = _about(each.speedup, each.speedup_bound) if each.speedup else "No seed holds a threshold."
-        headline = _headline(each.verdict, each.speedup, "The seeds differ in whether they hold the threshold")
+        headline = _headline(
+            each.verdict, each.speedup, results.margin, "The seeds differ in whether they hold the threshold"
+        )
         details = [f"The geometric mean over {len(each.targets)} targets. {about}"]
         found.append(Statement(each.label, each.verdict, each.speedup, headline, details, each.doubts, []))
     return found
 
 
-def _statement(method: MethodResult, comparison: Comparison) -> Statement:
+def _statement(method: MethodResult, comparison: Comparison, margin: float) -> Statement:
     effects, details, counts = comparison.effects, [], ""
     speedup = effects.speedups.get("steps") if effects else None
     if effects and speedup:
@@ -122,8 +156,20 @@ def _statement(method: MethodResult, comparison: Comparison) -> Statement:
             )
     if effects:
         details.append(f"Its mean final score less the baseline's is {with_interval(effects.final_gain, signed)}.")
-    headline = _headline(comparison.verdict, speedup, counts)
+    if effects and effects.repaid_after and comparison.verdict == "helped":
+        details.append(_repayment(effects.repaid_after))
+    details += [f"In {count} of {method.runs} seeds it chose: {choice}" for choice, count in method.choices.items()]
+    if comparison.to_settle:
+        details.append(
+            f"If the effect is as it seems, {outlook(comparison)}. `study --until-clear` adds them as needed."
+        )
+    headline = _headline(comparison.verdict, speedup, margin, counts)
     return Statement(method.label, comparison.verdict, speedup, headline, details, comparison.doubts, comparison.notes)
+
+
+def _repayment(targets: dict[str, int | None]) -> str:
+    samples, seconds = (f"after {counted(count, 'such target')}" if count else "never" for count in targets.values())
+    return f"Its sources' cost is repaid {samples} in samples, and {seconds} in time."
 
 
 def _about(speedup: Estimate, bound: Bound | None) -> str:
@@ -131,10 +177,12 @@ def _about(speedup: Estimate, bound: Bound | None) -> str:
     return f"The lasting speed-up is {speedup_figure(speedup)}.{limit}"
 
 
-def _headline(verdict: Verdict, speedup: Estimate | None, otherwise: str) -> str:
+def _headline(verdict: Verdict, speedup: Estimate | None, margin: float, otherwise: str) -> str:
     """If the interval is open at one end, the headline gives the other end in place of the estimate."""
     if verdict == "cannot tell" or not speedup:
         return ""
+    if verdict == "no difference that matters":
+        return f"Within {margin:g}{TIMES} of the baseline's steps, either way"
     if not speedup.side_of(1):
         return otherwise
     if verdict == "helped":

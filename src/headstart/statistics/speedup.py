@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from headstart.statistics.curves import Curve, Yardstick, steps_to_hold
-from headstart.statistics.intervals import Estimate, mean_difference
+from headstart.statistics.intervals import CONFIDENCE, Estimate, mean_difference
 
 Bound = Literal["at least", "at most", "roughly"]
 
@@ -25,6 +25,7 @@ class LearningTimes:
     shortfalls: np.ndarray  # how far below the threshold a censored seed ends, from 0 (at it) to 1 (no skill)
     least_variance: float  # a floor on the variance of log_steps, since evaluations are some steps apart
     log_range: float  # the widest range that log_steps can have
+    log_of_failure: float  # what a seed with no skill counts as in the verdict's test
     missed: float  # the share of seeds that never hold the threshold
     began: float  # the share that hold it from step 0
 
@@ -45,6 +46,7 @@ class LearningTimes:
             shortfalls=shortfalls.clip(0, 1),
             least_variance=float(np.mean(gaps**2) / 12),
             log_range=math.log(horizon / min(charged_steps(curve, 0, horizon) for curve in curves)),
+            log_of_failure=math.log(FAILURE_PENALTY * horizon),
             missed=held.count(None) / len(held),
             began=held.count(0) / len(held),
         )
@@ -57,7 +59,8 @@ class LearningTimes:
         def by_seed(name: str) -> np.ndarray:
             return np.mean([[part.mean() for part in np.array_split(getattr(s, name), count)] for s in sides], axis=0)
 
-        shared = (fmean(getattr(s, name) for s in sides) for name in ("least_variance", "log_range", "missed", "began"))
+        names = ("least_variance", "log_range", "log_of_failure", "missed", "began")
+        shared = (fmean(getattr(side, name) for side in sides) for name in names)
         return cls(by_seed("log_steps"), by_seed("shortfalls"), *shared)
 
     @property
@@ -70,10 +73,10 @@ def charged_steps(curve: Curve, held: float | None, horizon: float) -> float:
     return horizon if held is None else min(max(held, float(curve.steps[int(curve.steps[0] == 0)])), horizon)
 
 
-def speedup(method: LearningTimes, baseline: LearningTimes) -> Estimate:
+def speedup(method: LearningTimes, baseline: LearningTimes, confidence: float = CONFIDENCE) -> Estimate:
     """The ratio of geometric means. Censoring pulls it toward 1, so an end that censoring hides is left open."""
     widest, least = max(method.log_range, baseline.log_range), (baseline.least_variance, method.least_variance)
-    logs = mean_difference(baseline.log_steps, method.log_steps, widest, least)
+    logs = mean_difference(baseline.log_steps, method.log_steps, widest, least, confidence)
     if logs.low is None or logs.high is None:
         return Estimate(math.exp(logs.value))
     low = None if logs.low <= 0 and max(method.missed, baseline.began) > MOST_CENSORED else math.exp(logs.low)

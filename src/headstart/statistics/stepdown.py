@@ -23,12 +23,12 @@ class Family:
     least_variance: float = 0.0
 
 
-def differing(families: Sequence[Family]) -> set[Hashable]:
+def differing(families: Sequence[Family], level: float = LEVEL) -> set[Hashable]:
     """Step down: while the null hypothesis is rejected for the remaining methods, remove the most significant one."""
     found: set[Hashable] = set()
     tests = {index: _test(family, found) for index, family in enumerate(families) if family.methods}
     # Simes's test joins the families. It holds under positive dependence, as between the tasks of a chain.
-    while tests and false_discovery_control([p for p, _ in tests.values()]).min() <= LEVEL:
+    while tests and false_discovery_control([p for p, _ in tests.values()]).min() <= level:
         index = min(tests, key=lambda index: tests[index][0])
         found.add(tests.pop(index)[1])
         if families[index].methods.keys() - found:

@@ -8,14 +8,14 @@ from typing import Literal
 
 import numpy as np
 
+from headstart.statistics import FEWEST_SEEDS
 from headstart.statistics.curves import THRESHOLD_SHARE, Curve, Yardstick, choose_yardstick
-from headstart.statistics.intervals import Estimate, mean_difference
+from headstart.statistics.intervals import CONFIDENCE, Estimate, mean_difference
 from headstart.statistics.speedup import LearningTimes, speedup
-from headstart.statistics.stepdown import Family, differing
+from headstart.statistics.stepdown import LEVEL, Family, differing
 
-Verdict = Literal["helped", "hurt", "cannot tell"]
+Verdict = Literal["helped", "hurt", "no difference that matters", "cannot tell"]
 
-FEWEST_SEEDS = 3
 ENDING_CONFIDENCE = 0.9  # so that each end is a one-sided 95% bound
 CUT_SHORT = (
     "Episodes were cut short at a cap, and played to their end they could change the verdict. "
@@ -53,13 +53,15 @@ class Finding:
     ending: int  # 1 if the method ends clearly higher than the baseline, -1 if clearly lower
     is_tested: bool
     tasks: tuple[int, ...]  # the indices of the tasks that it covers
+    yardstick: Yardstick | None = None  # if that is one task
+    confidence: float = CONFIDENCE
     verdict: Verdict = "cannot tell"
     doubt: str | None = None  # why there is no verdict, although the two seem to differ
     speedup: Estimate | None = field(init=False)  # None if no seed on either side holds the threshold
 
     def __post_init__(self) -> None:
         some_seed_holds = min(self.method.missed, self.baseline.missed) < 1
-        self.speedup = speedup(self.method, self.baseline) if some_seed_holds else None
+        self.speedup = speedup(self.method, self.baseline, self.confidence) if some_seed_holds else None
         self.is_tested &= bool(self.speedup)
 
     @property
@@ -68,14 +70,17 @@ class Finding:
         return int(np.sign(self.baseline.penalised.mean() - self.method.penalised.mean()))
 
 
-def find_verdicts(tasks: Sequence[TaskCurves]) -> tuple[list[dict[str, Finding]], dict[str, Finding]]:
+Findings = tuple[list[dict[str, Finding]], dict[str, Finding]]
+
+
+def find_verdicts(tasks: Sequence[TaskCurves], level: float = LEVEL, confidence: float = CONFIDENCE) -> Findings:
     """Each method's finding on each task that has a threshold, and its overall finding if it has several tasks."""
-    by_task = [_measure(index, task) for index, task in enumerate(tasks)]
+    by_task = [_measure(index, task, confidence) for index, task in enumerate(tasks)]
     labels = dict.fromkeys(label for findings in by_task for label in findings)
     parts = {label: [findings[label] for findings in by_task if label in findings] for label in labels}
     overall = {label: _over_tasks(findings) for label, findings in parts.items() if len(findings) > 1}
     tested = [finding for findings in (*by_task, overall) for finding in findings.values() if finding.is_tested]
-    found = differing(_families(tested))
+    found = differing(_families(tested), level)
     for index, finding in enumerate(tested):
         _decide(finding, index in found, len(tested))
     for task, findings in zip(tasks, by_task, strict=True):
@@ -86,7 +91,7 @@ def find_verdicts(tasks: Sequence[TaskCurves]) -> tuple[list[dict[str, Finding]]
     return by_task, overall
 
 
-def _measure(index: int, task: TaskCurves) -> dict[str, Finding]:
+def _measure(index: int, task: TaskCurves, confidence: float) -> dict[str, Finding]:
     findings, baselines = {}, {}
     for label, curves in task.methods.items():
         yardstick = task.yardstick(curves)
@@ -96,7 +101,7 @@ def _measure(index: int, task: TaskCurves) -> dict[str, Finding]:
             is_tested = label not in task.excluded and min(len(curves), len(task.baseline)) >= FEWEST_SEEDS
             ending = _ending(curves, task.baseline, yardstick)
             method = LearningTimes.of(curves, yardstick)
-            findings[label] = Finding(method, baselines[yardstick], ending, is_tested, (index,))
+            findings[label] = Finding(method, baselines[yardstick], ending, is_tested, (index,), yardstick, confidence)
     return findings
 
 
@@ -106,7 +111,9 @@ def _over_tasks(findings: Sequence[Finding]) -> Finding:
     endings = {finding.ending for finding in findings}
     is_tested = all(finding.is_tested for finding in findings if finding.speedup)
     tasks = tuple(finding.tasks[0] for finding in findings)
-    return Finding(method, baseline, -1 if -1 in endings else max(endings), is_tested, tasks)
+    return Finding(
+        method, baseline, -1 if -1 in endings else max(endings), is_tested, tasks, None, findings[0].confidence
+    )
 
 
 def _ending(curves: Sequence[Curve], baseline: Sequence[Curve], yardstick: Yardstick) -> int:

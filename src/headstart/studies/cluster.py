@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from headstart.errors import UsageError, import_extra
 from headstart.machine import gigabytes
 from headstart.studies.job import Event, Job, do
-from headstart.studies.manifest import is_study
+from headstart.studies.manifest import TUNING_FILE, is_study
 from headstart.training.folder import read_summary
 
 JOBS_PER_GPU = 4
@@ -119,7 +119,7 @@ class RayExecutor:
 
 def _do_on_node(job: Job, device: str) -> Event:
     study_folder = job.request.out.parents[1]
-    if not is_study(study_folder):
+    if not (is_study(study_folder) or (study_folder / TUNING_FILE).exists()):
         cause = f"The node {socket.gethostname()} cannot see {study_folder}."
         return Event(job.folder, "failed", f"{cause} Give --out a folder that every node mounts at the same path.")
     return do(job, {"threads": 1, "device": device, "env_workers": False}, lambda event: None)

@@ -13,10 +13,10 @@ from headstart.networks.agent import AGENT_FILE
 from headstart.networks.spec import MOST_COLUMNS
 from headstart.settings.schema import validate
 from headstart.sources.opening import FILE_SUFFIXES, named, names_a_dataset, names_code, needs_a_task, open_source
-from headstart.studies.manifest import BASELINE, Budget, Role
+from headstart.studies.manifest import BASELINE, Budget, Role, Tuning
 from headstart.studies.metrics import check_metric
 from headstart.studies.specs import Parent, RunSpec, SpecBuilder, Supplied, Values, about, fixed_defaults
-from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry
+from headstart.studies.study_file import SourceEntry, StudyFile, TargetEntry, located
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,10 @@ class _Target:
 
 
 class Design:
-    def __init__(self, study: StudyFile, beside: Path, budget: Budget) -> None:
+    def __init__(self, study: StudyFile, beside: Path, budget: Budget, tunings: Sequence[Tuning] = ()) -> None:
         """Relative paths in the study start from the folder `beside`."""
         self.study, self.budget, self._beside = study, budget, beside
+        self.tunings = tuple(tunings)
         self._method_names = {label: variant.method or label for label, variant in study.compared.items()}
         self.methods = {label: self._find_method(label) for label in study.compared}
         self._check_columns()
@@ -141,12 +142,13 @@ class Design:
             return self.builder.student(teachers, target.task, self._method_names[label], self._settings(label, target))
 
     def _settings(self, label: str, target: _Target) -> Values:
-        return self.study.settings | target.entry.settings | self.study.compared[label].settings
+        tuned = next((each.changed for each in self.tunings if (each.task, each.label) == (target.name, label)), {})
+        return self.study.settings | target.entry.settings | self.study.compared[label].settings | tuned
 
     def _source(self, entry: SourceEntry, baseline: RunSpec) -> Parent:
         text, task = entry.agent or entry.env or "", baseline.request.task
         is_name = names_a_dataset(text) or (names_code(text) and (entry.agent or _is_a_policy(text)))
-        path = text if is_name else self._located(text)
+        path = text if is_name else located(text, self._beside)
         if entry.agent or is_name or Path(path).suffix.lower() in FILE_SUFFIXES or Path(path, AGENT_FILE).exists():
             if (key := (path, baseline.task_name if needs_a_task(path) else None)) not in self._supplied:
                 agent = open_source(path, task)
@@ -166,15 +168,10 @@ class Design:
         env, wrappers = str(entry.env), self.study.wrappers if entry.wrappers is None else entry.wrappers
         layout = validate({"image_layout": (self.study.settings | dict(settings)).get("image_layout", "auto")})
         if "file" in env_args and find_spec(env).entry_point == maze_family.ENTRY_POINT:
-            env_args = {**env_args, "file": self._located(str(env_args["file"]))}
+            env_args = {**env_args, "file": located(str(env_args["file"]), self._beside)}
         if (key := repr((env, env_args, layout.image_layout, wrappers))) not in self._tasks:
             self._tasks[key] = open_task(env, env_args, layout.image_layout, wrappers)
         return self._tasks[key]
-
-    def _located(self, path: str) -> Path:
-        """Beside the study file, or else from the current folder."""
-        given = Path(path).expanduser()
-        return (self._beside / given if (self._beside / given).exists() else given).absolute()
 
     def _find_method(self, label: str) -> Method:
         variant = self.study.variants.get(label)

@@ -3,13 +3,17 @@
 import logging
 import signal
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from types import FrameType
 
-from headstart.errors import Stopped
+from headstart.errors import Stopped, UsageError
 from headstart.studies import extensions
+from headstart.studies.cluster import RayExecutor
 from headstart.studies.job import Job
+from headstart.studies.local import LocalExecutor
 from headstart.studies.manifest import Manifest, is_study, read_manifest, write_manifest
 from headstart.studies.plan import Plan
 from headstart.studies.schedule import Executor, Schedule
@@ -17,6 +21,24 @@ from headstart.training.folder import is_run
 from headstart.training.progress import OnProgress
 
 logger = logging.getLogger("headstart")
+
+
+@dataclass(frozen=True)
+class Machines:
+    """Where runs are done."""
+
+    most_jobs: int | None
+    device: str
+    ray: str | None
+
+    def __post_init__(self) -> None:
+        if self.most_jobs is not None and self.most_jobs < 1:
+            raise UsageError("--jobs must be at least 1.")
+
+    def executor(self, jobs: Sequence[Job]) -> Executor:
+        if self.ray is None:
+            return LocalExecutor(jobs, self.most_jobs, self.device)
+        return RayExecutor(jobs, self.most_jobs, self.device, self.ray)
 
 
 def execute(plan: Plan, jobs: Sequence[Job], executor: Executor, on_progress: OnProgress | None) -> Manifest:
@@ -34,24 +56,35 @@ def execute(plan: Plan, jobs: Sequence[Job], executor: Executor, on_progress: On
         write_manifest(plan.out, manifest := manifest.model_copy(update={"runs": runs}))
 
     schedule = Schedule(jobs, executor, record, on_progress)
-    with _terminating_like_ctrl_c() as terminated, closing(executor):
-        try:
-            schedule.run()
-        except KeyboardInterrupt:
-            logger.warning("Stopping: the runs in progress are saving themselves.")
-            with suppress(KeyboardInterrupt):
-                executor.close()
-            finished = len(plan.jobs) - len(jobs) + schedule.finished
-            raise Stopped(
-                f"Stopped with {finished} of {len(plan.jobs)} runs finished, and saved in {plan.out}. "
-                "To continue, run the same command again.",
-                signal.SIGTERM if terminated.is_set() else signal.SIGINT,
-            ) from None
+
+    def how_far() -> str:
+        return f"{len(plan.jobs) - len(jobs) + schedule.finished} of {len(plan.jobs)} runs"
+
+    with stopping_gently(executor.close, plan.out, how_far):
+        schedule.run()
     if manifest.budget and not any(run.error for run in manifest.runs):
         write_manifest(plan.out, manifest := manifest.model_copy(update={"budget": manifest.budget.as_finished()}))
         for job in plan.jobs.values():
             extensions.drop_shorter_copies(job.request.out)
     return manifest
+
+
+@contextmanager
+def stopping_gently(close: Callable[[], None], out: Path, how_far: Callable[[], str]) -> Iterator[None]:
+    """On Ctrl-C or SIGTERM, `close` has the runs save themselves. It is also called when all goes well."""
+    with _terminating_like_ctrl_c() as terminated:
+        try:
+            yield
+        except KeyboardInterrupt:
+            logger.warning("Stopping: the runs in progress are saving themselves.")
+            with suppress(KeyboardInterrupt):
+                close()
+            raise Stopped(
+                f"Stopped with {how_far()} finished, and saved in {out}. To continue, run the same command again.",
+                signal.SIGTERM if terminated.is_set() else signal.SIGINT,
+            ) from None
+        finally:
+            close()
 
 
 def _announce(plan: Plan, jobs: Sequence[Job]) -> None:

@@ -20,7 +20,7 @@ from headstart.methods.launch import launch
 from headstart.settings.schema import MACHINE_SETTINGS
 from headstart.storage import wait_for_folder
 from headstart.studies import extensions
-from headstart.training import folder
+from headstart.training import events, folder
 from headstart.training.progress import Progress
 
 SECONDS_TO_WAIT_FOR_LOCK = 120
@@ -42,6 +42,7 @@ class Job:
     env_specs: tuple[EnvSpec, ...] = ()
     known: Mapping[str, Any] = field(default_factory=dict)  # wrappers and encoders
     methods: tuple[registry.Method, ...] = ()  # all of the study's, since each may be given the others' settings
+    pause_at: int | None = None  # the run stops, and saves itself, at its first evaluation from this step on
 
     def is_finished(self) -> bool:
         return extensions.has_reached(self.request.out, self.steps)
@@ -100,12 +101,16 @@ def _launch(job: Job, defaults: Mapping[str, Any], tell: Callable[[Event], None]
         elif request.practice_only and progress.unit == "updates":
             tell(Event(job.folder, "progress", share_done=progress.done / progress.total))
 
+    def goes_on(event: events.Event) -> bool:
+        return event.kind != "evaluation" or job.pause_at is None or event.step < job.pause_at
+
     job.wait_for_earlier_worker()
     has_begun = folder.is_run(request.out)
     if request.task and not has_begun:
         request = replace(request, task=_opened_again(request.task, request.settings.get("image_layout", "auto")))
     # A run that has begun keeps its stored settings, whatever this release would derive for it.
-    launch(replace(request, settings={**({} if has_begun else request.settings), **machine}), on_progress)
+    settings = {**({} if has_begun else request.settings), **machine}
+    launch(replace(request, settings=settings), on_progress, goes_on if job.pause_at else None)
     # Also a new run goes through both stages, so that it is like the seeds that were there before the extension.
     if extensions.budget_of(request.out) < job.steps:
         extensions.keep_copy(request.out)

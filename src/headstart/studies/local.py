@@ -21,7 +21,8 @@ class LocalExecutor:
 
     def __init__(self, jobs: Sequence[Job], most_jobs: int | None, device: str) -> None:
         self._cores, self._memory, self._gpus = usable_cores(), usable_memory(), card_sizes(device)
-        self._slots = min(most_jobs or self._cores, self._cores, len(jobs))
+        self._slots = min(most_jobs or self._cores, self._cores)
+        self._is_crowded = min(self._slots, len(jobs)) > 1
         self._events: queue.Queue[Event] = queue.Queue()
         self._workers: list[Worker] = []
         self._device_of: dict[str, str] = {}
@@ -30,7 +31,7 @@ class LocalExecutor:
         for job in jobs:
             choose_device(job.request.settings.get("device", "cpu"))
         if not self._gpus:  # with a GPU the replay may live on it, so each run checks its own memory
-            self._check_memory(jobs, self._slots if most_jobs else 1)
+            self._check_memory(jobs, min(self._slots, len(jobs)) if most_jobs else 1)
 
     def start(self, job: Job) -> bool:
         running = [worker.job for worker in self._workers if worker.job]
@@ -44,7 +45,7 @@ class LocalExecutor:
             self._workers.append(idle := Worker(self._events))
         self._device_of[job.folder] = device
         # With several jobs the cores are taken, so a slow env gets no processes of its own.
-        idle.start(job, {"threads": 1, "device": device, "env_workers": False if self._slots > 1 else None})
+        idle.start(job, {"threads": 1, "device": device, "env_workers": False if self._is_crowded else None})
         return True
 
     def next_event(self, seconds: float) -> Event | None:

@@ -1,11 +1,12 @@
 """study.json: which runs a study consists of. Reports read a study through this file alone."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from headstart import storage
 
 STUDY_FILE = "study.json"
+TUNING_FILE = "tune.json"
 BASELINE = "dqn"
 HASH_LENGTH = 10  # of the hash that ends the name of a run's folder
 
@@ -45,6 +46,15 @@ class Budget(storage.Frozen):
         return self.model_copy(update={"finished": True, "reached": self.extended or self.reached})
 
 
+class Tuning(storage.Frozen):
+    """What a study's search gave one method on one task."""
+
+    task: str
+    label: str
+    trials: int
+    changed: dict[str, Any]  # empty where the defaults were as good
+
+
 class Manifest(storage.Frozen):
     name: str
     preset: str
@@ -52,6 +62,9 @@ class Manifest(storage.Frozen):
     practice: Literal["per-seed", "shared"] = "per-seed"
     budget: Budget | None = None
     earlier_budgets: tuple[Budget, ...] = ()  # the latest first; a command that asks for one gets its runs back
+    rounds: tuple[int, ...] = ()  # under `until_clear`: the seeds that an open comparison had in each so far
+    margin: float | None = None  # a speed-up or slow-down below this does not matter
+    tunings: tuple[Tuning, ...] = ()
     runs: tuple[StudyRun, ...]
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from headstart.machine import gigabytes
 from headstart.sources.opening import is_a_name
 from headstart.studies.plan import Plan
+from headstart.studies.study_file import StudyFile
 from headstart.text import aligned, printable
 
 
@@ -30,7 +31,7 @@ def outline(plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def describe(name: str, runs: list[dict[str, Any]]) -> str:
+def describe(study: StudyFile, runs: list[dict[str, Any]]) -> str:
     number_of = {run["folder"]: str(number) for number, run in enumerate(runs, 1)}
     rows: list[tuple[str, ...]] = [("#", "role", "label", "task", "seed", "steps", "memory", "needs", "")]
     rows += [
@@ -48,8 +49,10 @@ def describe(name: str, runs: list[dict[str, Any]]) -> str:
         for run in runs
     ]
     to_do = [run for run in runs if not run["finished"]]
-    total = f"{printable(name, one_line=True)}: {len(runs)} runs, {len(to_do)} of them still to do"
+    total = f"{printable(study.name, one_line=True)}: {len(runs)} runs, {len(to_do)} of them still to do"
     if to_do:
         steps, memory = sum(run["steps"] for run in to_do), max(run["memory_bytes"] for run in to_do)
         total += f", with {steps:,} env steps in all and up to {gigabytes(memory)} of memory for a job"
-    return "\n".join([*aligned(rows, "><<<>>><<"), "", f"{total}."])
+    more = [f"Before these, each method is tuned on each target, with {study.tune} trials."] * bool(study.tune)
+    more += [f"Comparisons that stay open then get more seeds, up to {study.most_seeds}."] * study.until_clear
+    return "\n".join([*aligned(rows, "><<<>>><<"), "", f"{total}.", *more])

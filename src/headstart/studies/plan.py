@@ -3,11 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -20,7 +20,7 @@ from headstart.seeding import derive_seed
 from headstart.studies.design import Design, Entry
 from headstart.studies.extensions import has_reached, version_within
 from headstart.studies.job import Job
-from headstart.studies.manifest import HASH_LENGTH, Budget, Manifest, StudyRun, is_study, read_manifest
+from headstart.studies.manifest import HASH_LENGTH, Budget, Manifest, StudyRun, Tuning, is_study, read_manifest
 from headstart.studies.precedent import first_steps, settings_like, task_like
 from headstart.studies.specs import RunSpec, Supplied, Values
 from headstart.studies.study_file import StudyFile, check_run_count
@@ -29,11 +29,27 @@ from headstart.training.folder import is_run, read_config
 RUNS_FOLDER = "runs"
 
 
+class Rounds(NamedTuple):
+    """How far a study has come that adds seeds until its verdicts are clear."""
+
+    counts: tuple[int, ...] = ()  # of the seeds that an open comparison had in each round
+    seeds: Mapping[tuple[str, str], int] = {}  # that each task and label has now
+
+
 class Plan:
-    def __init__(self, design: Design, out: Path, budget: Budget, stored_budgets: Sequence[Budget] = ()) -> None:
-        self.out = out
+    def __init__(
+        self,
+        design: Design,
+        out: Path,
+        budget: Budget,
+        stored_budgets: Sequence[Budget] = (),
+        rounds: Rounds | None = None,
+    ) -> None:
+        rounds = rounds or Rounds()
+        seeds = design.study.first_seeds(max(rounds.counts, default=0))
+        self.out, self.design, self.budget, self._stored_budgets = out, design, budget, stored_budgets
         self.jobs: dict[str, Job] = {}  # each after those that it needs
-        self._design, self._extend_to = design, budget.extended
+        self._extend_to = budget.extended
         self._runs: dict[str, StudyRun] = {}
         self._env_specs = _unimportable_specs(design.env_ids)
         # Only the hash identifies a run, so that renaming a variant or a target keeps its runs.
@@ -43,7 +59,12 @@ class Plan:
         self._all_seeds = sorted({0, *design.study.seeds, *(run.seed for run in earlier)})
         self._inherited: dict[str, tuple[Values, Task | None]] = {}
         self._chain_end_scores = {(run.folder, run.chain_end, run.metric): run.score_at_chain_end for run in earlier}
-        compared = [self._compare(entry, seed) for seed in design.study.seeds for entry in design.entries]
+        compared = [
+            self._compare(entry, seed)
+            for place, seed in enumerate(seeds)
+            for entry in design.entries
+            if place < rounds.seeds.get((entry.spec.task_name, entry.label), len(seeds))
+        ]
         self.manifest = Manifest(
             name=design.study.name,
             preset=design.study.preset,
@@ -51,8 +72,14 @@ class Plan:
             practice="shared" if design.study.share_practice else "per-seed",
             budget=budget.model_copy(update={"scaled_down": design.builder.scaled_down}),
             earlier_budgets=tuple(each for each in stored_budgets if not _is_laid_out_alike(each, budget)),
+            rounds=rounds.counts,
+            margin=design.study.margin,
+            tunings=design.tunings,
             runs=(*(run for run in self._runs.values() if run.role != "target"), *compared),
         )
+
+    def after(self, rounds: Rounds) -> "Plan":
+        return Plan(self.design, self.out, self.budget, self._stored_budgets, rounds)
 
     @property
     def labels(self) -> dict[str, tuple[str, ...]]:
@@ -66,13 +93,13 @@ class Plan:
     def _compare(self, entry: Entry, seed: int) -> StudyRun:
         folder = self._add(entry.spec, seed, entry.label)
         chain_end = self._add(entry.played_last_by, seed, entry.label) if entry.played_last_by else None
-        metric = self._design.metrics[entry.spec.task_name]
+        metric = self.design.metrics[entry.spec.task_name]
         return self._runs[folder].model_copy(
             update={
                 "role": entry.role,
                 "label": entry.label,
                 "task": entry.spec.task_name,
-                "threshold": self._design.thresholds[entry.spec.task_name],
+                "threshold": self.design.thresholds[entry.spec.task_name],
                 "metric": metric,
                 "chain_position": entry.chain_position,
                 "chain_end": chain_end,
@@ -128,7 +155,7 @@ class Plan:
             named_modules=modules.named(),
             known=dict(references.KNOWN),
             env_specs=self._env_specs,
-            methods=tuple(self._design.methods.values()),
+            methods=tuple(self.design.methods.values()),
         )
         self._runs[folder] = StudyRun(
             folder=folder,
@@ -151,7 +178,7 @@ class Plan:
         """Settings, and how the task is read: as by another seed or, for a new method, as by the baseline."""
         if spec.key not in self._inherited:
             is_compared = spec.role in ("target", "practice")
-            models = [spec, self._design.baselines[spec.task_name]] if is_compared else [spec]
+            models = [spec, self.design.baselines[spec.task_name]] if is_compared else [spec]
             runs = ((model, self._begun.get(_code(model, seed))) for model in models for seed in self._all_seeds)
             self._inherited[spec.key] = next(
                 ((settings_like(spec, model, run), task_like(spec, run)) for model, run in runs if run),
@@ -164,10 +191,10 @@ class Plan:
             return "supplied"
         if not any(job.request.sources for job in self.jobs.values()):
             return "none"
-        return "shared" if self._design.study.share_sources else "per-seed"
+        return "shared" if self.design.study.share_sources else "per-seed"
 
 
-def make_plan(study: StudyFile, beside: Path, out: Path, asked: int | None) -> Plan:
+def make_plan(study: StudyFile, beside: Path, out: Path, asked: int | None, tunings: Sequence[Tuning] = ()) -> Plan:
     """A budget that `out` has had gets its runs back, and a larger one extends them. Any other makes new runs."""
     budget, wanted = Budget(steps=study.steps, asked=None if asked == study.steps else asked), asked or study.steps
     stored = _stored_budgets(out)
@@ -179,11 +206,13 @@ def make_plan(study: StudyFile, beside: Path, out: Path, asked: int | None) -> P
     for first in sorted(stored, key=fitness, reverse=True):
         if _is_laid_out_alike(first, budget):
             extended = None if study.chain else first.reached
-            return Plan(Design(study, beside, first), out, first.model_copy(update={"extended": extended}), stored)
+            return Plan(
+                Design(study, beside, first, tunings), out, first.model_copy(update={"extended": extended}), stored
+            )
         # A trial's phases are too short for more steps, and a chain's later runs rest on its earlier ones.
         if wanted and not (first.scaled_down or study.chain):
             try:
-                design = Design(study, beside, first)
+                design = Design(study, beside, first, tunings)
             except UsageError:  # the study's settings may no longer fit that budget
                 continue
             lengths = [entry.spec.estimate.settings.steps for entry in design.entries]
@@ -191,7 +220,7 @@ def make_plan(study: StudyFile, beside: Path, out: Path, asked: int | None) -> P
                 steps = max(wanted, first.reached or 0)
                 extended = steps if steps > min(lengths) else None
                 return Plan(design, out, first.model_copy(update={"extended": extended}), stored)
-    return Plan(Design(study, beside, budget), out, budget, stored)
+    return Plan(Design(study, beside, budget, tunings), out, budget, stored)
 
 
 def check_same_tasks(plan: Plan) -> None:

@@ -1,23 +1,36 @@
 """A study file: what it may say, and reading it."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    StrictBool,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from headstart import storage
 from headstart.envs.references import as_reference
 from headstart.errors import UsageError, unknown
 from headstart.settings.schema import SETTING_NAMES, Count, PositiveCount
 from headstart.settings.values import as_count, parse_float, parse_value
+from headstart.statistics import FEWEST_SEEDS
 from headstart.studies.manifest import BASELINE
+from headstart.studies.stored_settings import read_settings
 
 MOST_SEEDS = 1_000
 MOST_TASKS = 100  # in any one list
 MOST_METHODS = 100
 MOST_RUNS = 20_000
+MOST_TRIALS = 1_000
+USUAL_MAX_SEEDS = 40
 
 
 class _Table(storage.Frozen):
@@ -32,7 +45,10 @@ class _Table(storage.Frozen):
         return table
 
 
-def _settings(table: Any) -> Any:
+def _settings(table: Any, info: ValidationInfo) -> Any:
+    if isinstance(table, str | os.PathLike):
+        stored = read_settings(located(table, info.context or Path()))
+        return {name: value for name, value in stored.items() if name != "steps"}
     if not isinstance(table, dict):
         return table
     for name in table:
@@ -41,6 +57,12 @@ def _settings(table: Any) -> Any:
             raise ValueError(f"{key} belongs to the whole study. Put it at the top of the file, above any [table]")
     # TOML has no null, so "none" is read as it is on the command line.
     return {name: parse_value(value) if isinstance(value, str) else _named(value) for name, value in table.items()}
+
+
+def located(path: storage.PathLike, beside: Path) -> Path:
+    """Beside the study file, or else from the current folder."""
+    given = Path(path).expanduser()
+    return (beside / given if (beside / given).exists() else given).absolute()
 
 
 def _listed(value: Any) -> Any:
@@ -137,6 +159,11 @@ class StudyFile(_Table):
     seeds: Annotated[tuple[Count, ...], Field(min_length=1, max_length=MOST_SEEDS), BeforeValidator(_seeds)] = tuple(
         range(5)
     )
+    until_clear: StrictBool = False
+    max_seeds: Annotated[PositiveCount, Field(le=MOST_SEEDS)] | None = None
+    margin: Annotated[Score, Field(gt=1)] | None = None
+    tune: Annotated[Count, Field(le=MOST_TRIALS)] = 0
+    search: dict[str, Any] = Field(default_factory=dict)
     steps: PositiveCount | None = None
     source_steps: PositiveCount | None = None
     threshold: Score | None = None
@@ -155,6 +182,15 @@ class StudyFile(_Table):
     def compared(self) -> dict[str, Variant]:
         """Everything that the study compares, by label, the baseline first."""
         return {label: Variant() for label in (BASELINE, *self.methods)} | self.variants
+
+    @property
+    def most_seeds(self) -> int:
+        return self.max_seeds or max(USUAL_MAX_SEEDS, len(self.seeds))
+
+    def first_seeds(self, count: int) -> tuple[int, ...]:
+        """Its own, and then those that follow the highest."""
+        after = max(self.seeds) + 1
+        return (*self.seeds, *range(after, after + count - len(self.seeds)))
 
     @field_validator("seeds")
     @classmethod
@@ -177,7 +213,13 @@ class StudyFile(_Table):
         for name in ("freeze", "practice"):
             if name in self.settings or any(name in task.settings for task in self.tasks):
                 raise ValueError(f"The setting {name} would change the baseline too. Give it to a variant")
-        check_run_count(len(self.tasks) * len(self.compared) * len(self.seeds))
+        if self.chain and self.tune:
+            raise ValueError("A chain cannot be tuned, as each task's sources depend on the settings before it")
+        if self.until_clear and self.most_seeds < (least := max(FEWEST_SEEDS, len(self.seeds))):
+            raise ValueError(f"max_seeds is {self.most_seeds}, but the first round needs {least}. Raise it")
+        check_run_count(
+            len(self.tasks) * len(self.compared) * (self.most_seeds if self.until_clear else len(self.seeds))
+        )
         return self
 
 
@@ -193,7 +235,9 @@ def read_study(source: Path | Mapping[str, Any], seeds: object = None, **keys: o
     try:
         if isinstance(source, Path):
             source = {"name": source.stem} | tomllib.loads(storage.read_text(source), parse_float=parse_float)
-        return StudyFile.model_validate({"name": "study", **source, **given})
+        return StudyFile.model_validate(
+            {"name": "study", **source, **given}, context=path.parent if isinstance(path, Path) else None
+        )
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:

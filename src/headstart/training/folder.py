@@ -78,6 +78,7 @@ class Summary(storage.Frozen):
     transfer: dict[str, Any] | None = None
     logs: dict[str, tuple[int, int]] = Field(default_factory=dict)  # each log's size and CRC-32, at the checkpoint
     notes: list[str] = Field(default_factory=list)
+    choice: str | None = None  # the note that says how the run chose to use its sources
 
 
 def metric_name(group: str, name: str) -> str:

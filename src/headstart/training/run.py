@@ -27,16 +27,20 @@ Component = TypeVar("Component", bound=Stateful | nn.Module)
 class Ledger(Stateful):
     """What a run has cost, and what it has found out on the way."""
 
-    saved_attributes = ("seconds", "samples", "notes", "practice_error", "ended")
+    saved_attributes = ("seconds", "samples", "notes", "choice", "practice_error", "ended")
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = {}
         self.samples: dict[str, int] = {}
         self.notes: list[str] = []
+        self.choice: str | None = None
         self.practice_error: float | None = None
         self.ended = False
         self._account = "start-up"
         self._since = time.perf_counter()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict({"choice": None} | state)  # format 1 has none
 
     def warn(self, message: str) -> None:
         """Tell the user now, and keep it for the summary."""

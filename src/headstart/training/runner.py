@@ -230,6 +230,7 @@ class Runner:
             transfer=self._transfer and self._transfer.model_dump(mode="json"),
             logs={name: mark for name, mark in self._log_marks.items() if name.endswith(".csv")},
             notes=run.ledger.notes,
+            choice=run.ledger.choice,
         )
 
 

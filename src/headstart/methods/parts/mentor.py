@@ -186,3 +186,4 @@ class Choice(Stateful):
             guides = "guides the start of some episodes, as it is only level with random play"
             choice = f"{gives}{who}{teaches if trial.beats_random else guides}."
         run.ledger.warn(choice)
+        run.ledger.choice = choice
