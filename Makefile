@@ -1,14 +1,13 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 # The version that CI tests. Use `make TORCH=torch ...` for the newest.
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.16.0
 # Where torch comes from, if not PyPI: https://download.pytorch.org/whl/cpu has builds without CUDA.
 TORCH_INDEX ?=
 INSTALL_TORCH = install '$(TORCH)' $(if $(TORCH_INDEX),--index-url '$(TORCH_INDEX)')
 BIN := .venv/bin
-LOWEST := .venv/lowest
-BENCH_ENVS := box2d minatar minigrid pygame-ce
+BENCH_ENVS := 'gymnasium[box2d]' minatar minigrid
 
-.PHONY: demo test test-lowest check bench stress
+.PHONY: demo test check docs bench stress
 
 demo: .venv/installed
 	$(BIN)/headstart study demo --out runs/demo
@@ -16,14 +15,15 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2
 
-test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -q -n 2
-
 check: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/python -m docs.make_reference
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.peers --peers-python .venv-peers/bin/python
@@ -38,7 +38,7 @@ stress: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	@echo 'Installing torch. From PyPI on Linux it is a 2.7 GB download; the README has a smaller way.'
+	@echo 'Installing torch. From PyPI on Linux it is a 3 GB download; the README has a smaller way.'
 	$(BIN)/pip $(INSTALL_TORCH)
 	$(BIN)/pip install -e .
 	touch $@
@@ -47,19 +47,11 @@ stress: .venv/installed
 	$(BIN)/pip install -e '.[dev]'
 	touch $@
 
-# Each dependency at its lower bound in pyproject.toml, and the tests' own at the newest that fits.
-$(LOWEST)/installed: pyproject.toml
-	$(PYTHON) -m venv --clear $(LOWEST)
-	$(LOWEST)/bin/pip install uv
-	$(LOWEST)/bin/uv pip compile -q --python $(LOWEST) --resolution lowest-direct --extra minari --extra onnx --extra ray --extra video \
-		-o $(LOWEST)/pins.txt pyproject.toml
-	$(LOWEST)/bin/uv pip install --python $(LOWEST) -c $(LOWEST)/pins.txt -e '.[dev]'
-	touch $@
-
+# Box2D is built from source, with swig.
 .venv-peers/installed: Makefile | .venv/installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip $(INSTALL_TORCH)
-	.venv-peers/bin/pip install ale-py opencv-python-headless stable-baselines3 sbx-rl tianshou torchrl $(BENCH_ENVS)
-	.venv-peers/bin/pip install --no-deps rl_zoo3
-	$(BIN)/pip install $(BENCH_ENVS)
+	.venv-peers/bin/pip install swig
+	PATH="$(CURDIR)/.venv-peers/bin:$$PATH" .venv-peers/bin/pip install ale-py opencv-python-headless stable-baselines3 rl_zoo3 sbx-rl tianshou torchrl $(BENCH_ENVS)
+	PATH="$(CURDIR)/.venv-peers/bin:$$PATH" $(BIN)/pip install $(BENCH_ENVS)
 	touch $@

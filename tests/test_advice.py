@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from test_report_folders import methods_of, rise, write_seeds
+from test_report_folders import methods_of, results_of, rise, write_seeds
 
 from benchmarks import calibration, rounds
+from headstart.reports.terminal import as_text
 from headstart.statistics.sequential import MARGIN, seeds_to_settle
 from headstart.statistics.verdicts import find_verdicts
 
@@ -30,3 +31,11 @@ def test_a_source_is_repaid_by_what_each_target_saves(tmp_path, seconds_of_its_o
     write_seeds(tmp_path, "finetune", [rise(1), rise(2), rise(3)], config={"sources": [source]}, **own)
     # Each target saves 600 - 100 samples, and 12 seconds less its own.
     assert methods_of(tmp_path)["finetune"].comparison.effects.repaid_after == {"samples": 5, "seconds": in_seconds}
+
+
+def test_practice_that_saves_fewer_steps_than_it_played_is_not_advised(tmp_path):
+    write_seeds(tmp_path, "dqn", [rise(8)] * 3)
+    write_seeds(tmp_path, "practice", [rise(1)] * 3, samples={"practice": 900})
+    first, _, reason = as_text(results_of(tmp_path)).splitlines()[:3]
+    assert first == "practice helped: 8.00x fewer steps, or 0.800x with its 900 samples of practice counted."
+    assert reason.startswith("Nothing has beaten dqn.")

@@ -137,3 +137,41 @@ def test_bad_input_is_refused_and_does_not_hang_the_emulator():
         open_task("ALE/Pong-v5", {"mode": 77})
     with pytest.raises(UsageError, match="Did you mean 'difficulty'"):
         open_task("ALE/Pong-v5", {"dificulty": 1})
+
+
+def tenth_frame(**env_args):
+    with closing(open_task("PongNoFrameskip-v4", env_args).make_env()) as game:
+        game.reset(seed=0)
+        return [game.step(0)[0] for _ in range(10)][-1][-1]
+
+
+def test_a_variant_changes_only_how_the_game_looks():
+    plain = tenth_frame()
+    background = plain == plain[40, 2]
+    np.testing.assert_array_equal(tenth_frame(variant="h-flip"), plain[:, ::-1])
+    np.testing.assert_array_equal(tenth_frame(variant="v-flip"), plain[::-1])
+    np.testing.assert_array_equal(tenth_frame(variant="vh-flip"), plain[::-1, ::-1])
+    np.testing.assert_array_equal(tenth_frame(variant="black"), np.where(background, 0, plain))
+    np.testing.assert_array_equal(tenth_frame(variant="white"), np.where(background, 255, plain))
+    assert 20 < np.std(tenth_frame(variant="noisy") - plain.astype(float)) < 30
+    assert np.count_nonzero(tenth_frame(variant="zoom")) == 63 * 63
+
+
+def test_a_variant_is_a_task_of_its_own():
+    plain, white = open_task("PongNoFrameskip-v4"), open_task("PongNoFrameskip-v4", {"variant": "white"})
+    assert white.kind == "atari"
+    assert white.identity != plain.identity
+    assert "variant" in white.difference_from(plain)
+
+
+@pytest.mark.parametrize(
+    ("env_args", "wrappers", "message"),
+    [
+        ({"variant": "wite"}, [], "white"),
+        ({"variant": "white", "obs_type": "ram"}, [], "84x84"),
+        ({"variant": "white"}, [gym.wrappers.GrayscaleObservation], "wrappers"),
+    ],
+)
+def test_a_variant_that_cannot_be_played_is_refused(env_args, wrappers, message):
+    with pytest.raises(UsageError, match=message):
+        open_task("PongNoFrameskip-v4", env_args, wrappers=wrappers)

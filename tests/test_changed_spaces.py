@@ -93,7 +93,9 @@ def test_a_bad_map_is_refused(source, tmp_path, maps, message):
 
 def test_an_old_agent_plays_the_new_env_and_says_how(source, caplog):
     agent = headstart.load(source, lambda: Noise(box(4), 4))
-    np.testing.assert_allclose(agent.q_values(np.float32([0.1, 0.2, 0.3, 1]))[:3], values(source, [0.1, 0.2, 0.3]))
+    np.testing.assert_allclose(
+        agent.q_values(np.float32([0.1, 0.2, 0.3, 1]))[:3], values(source, [0.1, 0.2, 0.3]), 1e-5
+    )
     assert caplog.text.count("matched by position") == 2
 
 

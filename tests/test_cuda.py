@@ -3,7 +3,7 @@ import gc
 import numpy as np
 import pytest
 import torch
-from probes import TINY_MLP, assert_twins, rows, saved_state, weights
+from probes import TINY_MLP, assert_twins, rows, saved_state, through_the_corridor, weights
 
 import headstart
 from headstart.learning.calls import DeviceCall
@@ -66,6 +66,35 @@ def test_every_method_resumes_exactly_on_atari(tmp_path, pong, method):
         given = settings | {"steps": steps, "device": "cuda"}
         headstart.train("ALE/Breakout-v5", tmp_path / "split", method=method, sources=sources, settings=given)
     assert_twins(straight, tmp_path / "split")
+
+
+@pytest.fixture(scope="module")
+def at_hand(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sources")
+    agent = headstart.train("probes:Corridor-v0", folder / "agent", sources=through_the_corridor, steps=1500, **ON_GPU)
+    headstart.record(through_the_corridor, "probes:Corridor-v0", out=folder / "log.npz", episodes=10)
+    return {"rule": through_the_corridor, "log": folder / "log.npz", "agent": agent}
+
+
+@pytest.mark.parametrize("kind", ["rule", "log", "agent"])
+def test_auto_uses_each_kind_of_source_and_resumes_exactly(tmp_path, at_hand, kind):
+    given = ON_GPU | {"sources": [at_hand[kind]], "steps": 1500, "eval_episodes": 1}
+    straight = headstart.train("probes:Corridor-v0", tmp_path / "straight", **given)
+    for stop in (10, 700, None):
+        split = headstart.train(
+            "probes:Corridor-v0", tmp_path / "split", callback=lambda e, n=stop: not n or e.step < n, **given
+        )
+    assert_twins(straight, split)
+    assert straight.score == 12
+
+
+@pytest.mark.parametrize("env", ["ALE/Pong-v5", "minigrid:MiniGrid-DoorKey-5x5-v0", "headstart/Rooms-v0"])
+def test_graphs_change_nothing_under_auto_in_each_recipe(tmp_path, env):
+    given = {"steps": 2_000, "eval_episodes": 0, "device": "cuda"}
+    source = headstart.train(env, tmp_path / "source", **given)
+    for graphs in (True, False):
+        headstart.train(env, tmp_path / str(graphs), sources=[source], cuda_graphs=graphs, **given)
+    assert_twins(tmp_path / "True", tmp_path / "False")
 
 
 def test_a_run_moves_between_devices(tmp_path):

@@ -96,7 +96,8 @@ SHARED = Counter()
         (lambda: gym.make_vec("CartPole-v1", 2), "must return a gymnasium.Env"),
     ],
 )
-def test_what_cannot_be_trained_on_is_refused(env, message):
+def test_what_cannot_be_trained_on_is_refused(env, message, monkeypatch):
+    monkeypatch.delitem(gym.registry, "MiniGrid-Empty-5x5-v0", raising=False)  # another test may have imported it
     with pytest.raises(UsageError, match=message):
         open_task(env)
 

@@ -100,3 +100,26 @@ def test_rooms_are_new_each_time_and_random_play_solves_about_a_quarter():
             lambda _: rng.integers(4), "headstart/Rooms-v0", env_args={"goal_reward": reward}, episodes=200
         )
         assert 0.15 < played.mean * reward < 0.35
+
+
+@pytest.mark.parametrize("size", [4, 5, 11])
+def test_a_random_maze_can_always_be_solved_and_holds_some_walls_out(size):
+    seen = []
+    for held_out in (False, True):
+        env = gym.make("headstart/RandomMaze-v0", size=size, held_out=held_out).unwrapped
+        layouts = [env.reset(seed=seed) and env.layout for seed in range(300)]
+        assert all(0 < layout.shortest_path() <= 5 * size for layout in layouts)
+        seen.append({layout.walls for layout in layouts})
+    assert min(map(len, seen)) > 100
+    assert not seen[0] & seen[1]
+
+
+def test_a_run_trains_on_some_random_mazes_and_is_scored_on_the_others(tmp_path):
+    class Telling(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"held_out": self.unwrapped._held_out}
+
+    events, settings = [], {"steps": 400, "encoder": "dense:8", "num_envs": 2, "eval_episodes": 2, "eval_every": 400}
+    run = headstart.train("headstart/RandomMaze-v0", tmp_path, wrappers=[Telling], callback=events.append, **settings)
+    assert {(event.kind, event.info["held_out"]) for event in events} == {("episode", 0), ("evaluation", 1)}
+    assert headstart.evaluate(run).info == {"held_out": 1}

@@ -8,9 +8,15 @@ from probes import TINY_MLP, Corridor, assert_twins, rows, saved_state
 from test_sources import CORRIDOR, ON_CORRIDOR, WAY, knows, knows_half, score
 
 import headstart
+from headstart.envs.task import open_task
+from headstart.learning.device import CPU, Compute
 from headstart.learning.learner import Outputs
-from headstart.learning.mentoring import AdviceLoss
+from headstart.learning.mentoring import AdviceLoss, Mentored
+from headstart.learning.policies import Greedy
 from headstart.learning.trial import RANDOM, STUDENT, Trial
+from headstart.networks.spec import column_spec
+from headstart.networks.transfer import fresh_network
+from headstart.settings.schema import Settings
 
 
 def judged(scores_of, longest=1000):
@@ -62,6 +68,23 @@ def test_a_source_that_knows_the_first_part_of_the_way_guides_to_a_rare_reward(t
     alone = headstart.train(PaysAtTheEnd, tmp_path / "alone", **given)
     assert "guides the start" in guided.notes[1]
     assert [headstart.evaluate(run, episodes=1).mean for run in (guided, alone)] == [1, 0]
+
+
+def test_a_guide_stands_down_once_the_student_beats_random_play_or_has_a_sources_weights():
+    trial = judged({RANDOM: [0], 0: [0]})
+    task, settings = open_task(CORRIDOR), Settings(num_envs=64)
+    student = Greedy(fresh_network(column_spec(task, settings), 0), Compute(CPU, "float32", False))
+
+    def is_guided():
+        policy = Mentored(student, [student], trial, task, settings, 1)
+        policy.guided_steps[:] = -1
+        return policy._guided(0, np.random.default_rng(0)).any()
+
+    assert is_guided()
+    trial.recent = [0, 0, 1]
+    assert not is_guided()
+    trial.recent, student.network.inheritance.copied = [0], ["dense1"]
+    assert not is_guided()
 
 
 def test_the_pull_grows_with_the_td_error_only_up_to_a_quarter_of_the_rewards_size():

@@ -6,7 +6,9 @@ from probes import TINY_MLP
 
 import headstart
 from headstart import UsageError, machine
-from headstart.methods.registry import load_built_in
+from headstart.envs.task import open_task
+from headstart.methods.configure import task_settings
+from headstart.methods.registry import find_method, load_built_in
 from headstart.settings.presets import resolve, scaled_down
 from headstart.settings.schema import all_fields
 from headstart.settings.values import parse_assignments
@@ -150,3 +152,11 @@ def test_the_docs_list_every_setting_and_no_other():
     first_cells = re.findall(r"^\| (`.+?`) \|", page.partition("## Every setting")[2], re.MULTILINE)
     load_built_in()
     assert sorted(re.findall(r"`(\w+)`", " ".join(first_cells))) == sorted(all_fields())
+
+
+def test_the_recipes_of_small_images_and_of_categories_shrink_with_the_run_like_any_other():
+    maze = task_settings(open_task("headstart/RandomMaze-v0"), "fast", {"steps": 8_000}, find_method("practice"))
+    assert (maze.encoder, maze.gamma, maze.practice_adapts) == ("light", 0.9, True)
+    assert (maze.practice_samples, maze.epsilon_steps) == (2_400, 4_000)
+    grid = task_settings(open_task("minigrid:MiniGrid-Empty-5x5-v0"), "fast", {"steps": 8_000}, find_method("dqn"))
+    assert (grid.encoder, grid.novelty_steps) == ("cells", 4_000)

@@ -179,7 +179,7 @@ def test_too_long_a_progressive_chain_is_refused_before_any_run_is_built(plan, m
 
 def test_a_plans_memory_does_not_grow_with_its_networks(plan):
     made = plan(chain_of(4, "progressive") + 'settings.encoder = "dense:512,dense:512"')
-    agents = [entry.spec.agent for entry in made._design.entries]
+    agents = [entry.spec.agent for entry in made.design.entries]
     weights = [weight for agent in (*agents, agents[-1].copy()) for weight in agent.network.parameters()]
     addresses = [weight.data_ptr() for weight in weights if weight.shape == (512, 512)]
     assert (len(addresses) > 16, len(set(addresses))) == (True, 1)
@@ -286,8 +286,8 @@ def test_jobs_fill_cores_memory_and_gpus_and_no_more(plan, machine):
 
 def test_a_dry_run_lists_the_graph_and_writes_nothing(tmp_path):
     result = study("demo", tmp_path / "out", seeds=2, dry_run=True)
-    assert "demo: 8 runs, 8 of them still to do" in result.text
-    assert re.search(r"target +iterative-practice +headstart/Maze8-v0 +1 +[\d,]+ +[\d.]+ GB +6$", result.text, re.M)
+    assert "demo: 5 runs, 5 of them still to do" in result.text
+    assert re.search(r"target +progressive +headstart/RandomMaze-v0\S* +1 +[\d,]+ +[\d.]+ GB +2$", result.text, re.M)
     assert not list(tmp_path.iterdir())
 
 
@@ -299,8 +299,11 @@ def test_a_dry_run_lists_the_graph_and_writes_nothing(tmp_path):
         ("practice-maze8", 5),
         ("practice-maze16", 4),
         ("practice-maze16-fast", 5),
-        ("practice-atari-fast", 8),
-        ("nested-atari-fast", 7),
+        ("practice-atari-fast", 24),
+        ("nested-atari-fast", 14),
+        ("pong-variants", 11),
+        ("practice-random-maze", 8),
+        ("tennis-fast", 10),
         ("practice-maze", 8),
         ("nested-atari", 21),
         ("suite-doorkey", 6),

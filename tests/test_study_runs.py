@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from contextlib import chdir
 from pathlib import Path
 
 import gymnasium as gym
@@ -112,7 +113,8 @@ def test_a_study_equals_its_runs_done_alone_and_redoes_nothing(tmp_path):
         study(path, teacher.out)
 
     def targets(out):
-        return headstart.report(out).as_dict()["targets"]
+        with chdir(out):  # its commands give paths from here
+            return headstart.report(out).as_dict()["targets"]
 
     before, moved = targets(out), tmp_path / "moved"
     folder.rename(moved)

@@ -139,6 +139,19 @@ def test_frozen_columns_stay_bit_identical_and_are_kept_once(tmp_path, expert, l
     assert {f"columns.2.{name}" for name in target} == {name for name in weights(third) if name.startswith("columns.2")}
 
 
+def test_a_warm_column_plays_as_its_source_from_the_start_and_its_laterals_still_learn(tmp_path, expert):
+    given = BRIEF | {"method": "progressive", "sources": [expert]}
+    warm, cold = (corridor(tmp_path / str(on), warm_column=on, learning_rate=0, **given) for on in (True, False))
+    observation, _ = headstart.load(expert).make_env().reset(seed=0)
+    theirs, ours, fresh = (headstart.load(each).q_values(observation) for each in (expert, warm, cold))
+    np.testing.assert_allclose(ours, theirs, 1e-5)
+    assert not np.allclose(fresh, theirs, 0.1)
+    trained = weights(corridor(tmp_path / "trained", 1, **given))
+    moved = [value.any() for name, value in trained.items() if ".u." in name]
+    assert moved
+    assert all(moved)
+
+
 def test_random_columns_owe_nothing_to_the_source(tmp_path, expert):
     result = corridor(tmp_path, method="progressive", sources=[expert], random_columns=True, **BRIEF)
     name = "columns.0.layers.dense1.weight"

@@ -15,21 +15,35 @@ DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"(?:as `(?P<file>[\w.]+)`:\n\n)?```(?P<language>\w+)\n(?P<text>.*?)```", re.DOTALL)
 
 
-def test_the_tutorial_learns_and_gets_the_verdict_that_it_shows(command, tmp_path):
+def follow(page, command):
+    """Do as a page says. Gives all that was printed, and what the page shows of that."""
     printed, shown = "", []
-    for block in BLOCK.finditer((DOCS / "tutorial.md").read_text()):
+    for block in BLOCK.finditer((DOCS / page).read_text()):
         done = []
         if block["file"]:
-            (tmp_path / block["file"]).write_text(block["text"])
+            (command.folder / block["file"]).write_text(block["text"])
         elif block["language"] == "sh":
             done = [command(*shlex.split(line.removeprefix("headstart "))) for line in block["text"].splitlines()]
         elif block["language"] == "python":
-            done = [subprocess.run([sys.executable, "-c", block["text"]], cwd=tmp_path, capture_output=True, text=True)]
+            script = [sys.executable, "-c", block["text"]]
+            done = [subprocess.run(script, cwd=command.folder, capture_output=True, text=True)]
         else:
             shown.append(block["text"].strip())
         for each in done:
             assert each.returncode == 0, each.stderr
-            printed += each.stdout
+            printed += each.stdout + each.stderr
+    return printed, shown
+
+
+def test_the_tutorial_of_a_rule_prints_what_it_shows(command):
+    printed, shown = follow("tutorial-rule.md", command)
+    assert len(shown) == 3
+    assert [line for line in shown if line not in printed] == []
+    assert float(re.search(r"mean (\S+)", printed)[1]) > 400
+
+
+def test_the_tutorial_learns_and_gets_the_verdict_that_it_shows(command, tmp_path):
+    printed, shown = follow("tutorial.md", command)
     assert shown == ["finetune: helped."]
     assert shown[0] in printed
     assert -7.5 < float(re.search(r"mean (\S+)", printed)[1]) < -5

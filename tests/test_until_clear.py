@@ -7,9 +7,9 @@ from scipy import stats
 from test_report_folders import methods_of, rise, write_run, write_study
 
 import headstart
-from headstart.studies.manifest import read_manifest
 from benchmarks import calibration, rounds
 from headstart.statistics import sequential
+from headstart.studies.manifest import read_manifest
 
 
 def test_the_rounds_grow_by_half_and_never_spend_more_than_the_error_rate():
@@ -62,7 +62,7 @@ def test_a_verdict_stands_as_its_round_gave_it_while_the_baseline_gains_seeds(tm
 STUDY = """
 target = "probes:Corridor-v0"
 threshold = 11
-steps = 1_600
+steps = 3_000
 seeds = 4
 max_seeds = 9
 settings = { eval_every = 50, eval_episodes = 1, encoder = "dense:32", batch_size = 16, num_envs = 4 }

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from headstart.api.outputs import replacing
 from headstart.envs.batch import EnvBatch
@@ -29,8 +29,6 @@ from headstart.storage import PathLike
 from headstart.training import evaluation
 from headstart.training.progress import OnProgress, Progress
 from headstart.training.sources import AgentLike, open_agent
-
-Envs = TypeVar("Envs", bound=EnvBatch)
 
 
 @dataclass(frozen=True)
@@ -104,6 +102,7 @@ def evaluate(
     `video` is an .mp4 or .gif file for the first episode. The scores are the same with it as without.
     """
     player = _Player.of(source, env, env_args, wrappers, episodes, seed, device)
+    player = replace(player, task=player.task.for_evaluation)
     envs, file = player.envs(EnvBatch), None if video is None else Path(video).expanduser()
     with ExitStack() as filming, closing(envs):
         if file:
@@ -175,7 +174,7 @@ class _Player:
             )
         return cls(policy, task, origin, compute, given.eval_episodes, given.seed)
 
-    def envs(self, kind: type[Envs]) -> Envs:
+    def envs[Envs: EnvBatch](self, kind: type[Envs]) -> Envs:
         task, count, cap = self.task, min(self.episodes, evaluation.MOST_ENVS), self.origin.max_episode_steps
         return kind(
             task, count, 0, stack=self.policy.stack, max_steps=cap, in_workers=task.is_slow, preset=self.origin.preset

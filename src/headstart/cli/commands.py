@@ -58,10 +58,15 @@ _add("import", tools.import_sb3)
 _add("export", tools.export)
 
 
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # it would print a page about each of its objects that is left
+        gc.freeze()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, for what the locale cannot show
     # Importing torch makes a million objects that last. Searching them for garbage takes a fifth of a short run.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     app(prog_name="headstart")

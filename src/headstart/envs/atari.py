@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from PIL import Image
 
 from headstart.envs.stepping import Outcome
+from headstart.envs.variants import VARIANTS
 from headstart.errors import UsageError, unknown
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
@@ -31,6 +32,7 @@ _OPTION_TYPES: dict[str, Any] = {
     "max_episode_steps": int | None,
 }
 _BASIC_OPTIONS = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode", "noop_max")
+_OUR_OPTIONS = ("max_episode_steps", "variant")  # which ale-py does not know
 _OTHER_ARGUMENTS = ("game", "frameskip", "obs_type", "render_mode", "sound_obs", "continuous", "disable_env_checker")
 _SKIPS_LEFT_TO_US = (1, (2, 5))  # those of the NoFrameskip ids and of the v0 and v4 ids
 
@@ -41,8 +43,10 @@ def is_atari(spec: EnvSpec) -> bool:
 
 def emulator_options(spec: EnvSpec, env_args: Mapping[str, Any]) -> dict[str, Any] | None:
     """The options that the id and the user ask for, or None if only `gym.make` can give that env, as with RAM."""
-    for name in env_args.keys() - {*_OPTION_TYPES, *_OTHER_ARGUMENTS, "continuous_action_threshold"}:
-        raise unknown("Atari env argument", name, [*_OPTION_TYPES, *_OTHER_ARGUMENTS])
+    for name in env_args.keys() - {*_OPTION_TYPES, *_OTHER_ARGUMENTS, "variant", "continuous_action_threshold"}:
+        raise unknown("Atari env argument", name, [*_OPTION_TYPES, *_OTHER_ARGUMENTS, "variant"])
+    if (variant := env_args.get("variant")) is not None and str(variant) not in VARIANTS:
+        raise unknown("variant", str(variant), VARIANTS)
     asked = {"max_episode_steps": spec.max_episode_steps, **spec.kwargs, **env_args}
     asked = {name: value.item() if isinstance(value, np.generic) else value for name, value in asked.items()}
     if asked["max_episode_steps"] == -1:  # Gymnasium's word for no limit
@@ -56,6 +60,8 @@ def emulator_options(spec: EnvSpec, env_args: Mapping[str, Any]) -> dict[str, An
     is_standard = asked.get("obs_type", "rgb") in ("rgb", "grayscale") and type(skip) is int and skip > 1
     is_special = asked.get("sound_obs") or asked.get("continuous") or asked.get("render_mode") == "human"
     if spec.additional_wrappers or is_special or not is_standard:
+        if variant:
+            raise UsageError("A variant changes the 84x84 grey frames, which this env does not have.")
         return None
     limit = asked["max_episode_steps"]
     options = {
@@ -66,6 +72,7 @@ def emulator_options(spec: EnvSpec, env_args: Mapping[str, Any]) -> dict[str, An
         "noop_max": asked.get("noop_max", 30),
         "mode": asked.get("mode"),
         "difficulty": asked.get("difficulty"),
+        "variant": variant,
         "frameskip": None if skip == FRAMES_PER_STEP else skip,
         # The limit counts the id's own steps, which under a NoFrameskip id are frames.
         "max_episode_steps": limit and (math.ceil(limit / skip) if own_skip == 1 else limit),
@@ -99,7 +106,7 @@ def vector_env(options: Mapping[str, Any], **pictures: Any) -> ale_py.AtariVecto
         life_loss_info=False,
         reward_clipping=False,
         use_fire_reset=True,
-        **{"frameskip": FRAMES_PER_STEP, **{key: v for key, v in options.items() if key != "max_episode_steps"}},
+        **{"frameskip": FRAMES_PER_STEP, **{key: v for key, v in options.items() if key not in _OUR_OPTIONS}},
         **pictures,
     )
 
@@ -136,7 +143,7 @@ class PlainEmulator:
     """The same preprocessing around the env that `gym.make` gives, which alone can set a mode or a difficulty."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
-        own = {name: value for name, value in options.items() if name not in ("noop_max", "max_episode_steps")}
+        own = {name: value for name, value in options.items() if name not in ("noop_max", *_OUR_OPTIONS)}
         mode, difficulty = own.pop("mode", None), own.pop("difficulty", None)
         self._skip, self._most_noops = own.pop("frameskip", FRAMES_PER_STEP), options["noop_max"]
         try:
@@ -191,11 +198,12 @@ class AtariEmulator:
         self.emulator = (PlainEmulator if options.keys() & {"mode", "difficulty"} else _VectorEmulator)(options)
         self.action_names = self.emulator.action_names
         self._step_limit = options.get("max_episode_steps")
+        self._look = VARIANTS.get(options.get("variant", ""), np.asarray)
         self._steps = 0
 
     def reset(self, seed: int | None) -> np.ndarray:
         self._steps = 0
-        return self.emulator.reset(seed)
+        return self._look(self.emulator.reset(seed))
 
     def send(self, action: int) -> None:
         if not 0 <= action < len(self.action_names):  # the emulator would hang
@@ -207,7 +215,8 @@ class AtariEmulator:
         observation, reward, terminated, truncated, *_ = self.emulator.receive()
         self._steps += 1
         truncated = truncated or self._steps == self._step_limit
-        return Outcome(observation, without_wrap(reward), terminated, truncated, self.emulator.lives < lives_before)
+        life_lost = self.emulator.lives < lives_before
+        return Outcome(self._look(observation), without_wrap(reward), terminated, truncated, life_lost)
 
     def close(self) -> None:
         self.emulator.close()

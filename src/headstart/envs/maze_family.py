@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 
 ENTRY_POINT = "headstart.envs.maze:MazeEnv"
+RANDOM_MAZE = "headstart/RandomMaze-v0"
 MAX_STEPS = 500
 
 MAZE_8 = """
@@ -62,3 +63,4 @@ def register_mazes() -> None:
     for name, arguments in FAMILY.items():
         gym.register(f"headstart/{name}-v0", ENTRY_POINT, max_episode_steps=MAX_STEPS, kwargs=arguments)
     gym.register("headstart/Rooms-v0", "headstart.envs.rooms:Rooms")
+    gym.register(RANDOM_MAZE, "headstart.envs.rooms:RandomMaze")

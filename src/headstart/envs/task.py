@@ -102,6 +102,13 @@ class Task(Frozen):
     def action_space(self) -> ActionSpace:
         return self.joint_actions or ActionSpace(sizes=(len(self.actions),), starts=(self.first_action,))
 
+    @property
+    def for_evaluation(self) -> Self:
+        """A random maze is scored on the layouts that it holds out, unless its arguments say which."""
+        if self.env != maze_family.RANDOM_MAZE:
+            return self
+        return self.model_copy(update={"env_args": {"held_out": True} | self.env_args})
+
     def read(self, observations: Sequence[Any]) -> Observation:
         """From the env's own observations, each with its mask if it has one, to arrays with a row for each."""
         if not isinstance(observations[0], Masked):
@@ -180,7 +187,7 @@ class Task(Frozen):
         )
         if self.kind == "atari":
             options = self.emulator or {}
-            facts |= {name: options.get(name) for name in ("mode", "difficulty", "frameskip")} | options
+            facts |= {name: options.get(name) for name in ("mode", "difficulty", "frameskip", "variant")} | options
         # Without a probe, only the outermost of several limits was recorded, and a factory may have several.
         return facts | ({"time_limit": self.time_limit} if self.probe or not self.from_factory else {})
 
@@ -222,6 +229,8 @@ def open_task(
     given = modules.as_given(env_args or {})
     if spec.entry_point == maze_family.ENTRY_POINT:
         given = _with_drawing_inline(given)
+    if wrappers and "variant" in given and atari.is_atari(spec):
+        raise UsageError("A variant changes the 84x84 grey frames, which a game with wrappers does not have.")
     task = None if wrappers else _atari_task(env, spec, given)
     task = task or _probed_task(partial(ids.make, spec, given), env, given, image_layout, wrappers)
     return task.model_copy(update={"env": str(env), "env_args": given})  # these are the user's own, not a file's
@@ -246,7 +255,7 @@ def _atari_task(env_id: str, spec: EnvSpec, given: dict[str, Any]) -> Task | Non
     with blaming(env_id), closing(atari.AtariEmulator(options)) as emulator:
         return Task(
             env=env_id,
-            identity=f"atari/{options['game']}",
+            identity="/".join(filter(None, ["atari", options["game"], options.get("variant")])),
             kind="atari",
             frames=frame_format(atari.FRAME_SPACE),
             actions=emulator.action_names,

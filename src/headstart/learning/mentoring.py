@@ -33,7 +33,8 @@ class Mentored(Policy, Stateful):
     """The sources play in their trial. After it the student plays, and the best of them teaches or guides.
 
     A teacher has beaten random play, and is asked about every step. A guide has only not lost to it, as happens when it
-    knows the first part of the way to a rare reward. It plays the start of some episodes (Uchendu et al., 2023).
+    knows the first part of the way to a rare reward. It plays the start of some episodes (Uchendu et al., 2023),
+    unless the student has a source's weights, or has found the reward.
     """
 
     saved_attributes = ("trial", "guided_steps")
@@ -80,7 +81,7 @@ class Mentored(Policy, Stateful):
         self.guided_steps[episode.env_index] = -1
 
     def scalars(self, step: int) -> dict[str, float]:
-        epsilon = self._settings.epsilon_end
+        epsilon = self._settings.epsilon_end if (tail := self._settings.epsilon_tail) is None else tail
         if not self.trial.may_teach:
             epsilon = schedules.epsilon(step - (self.trial.ended_at or 0), self._settings)
         return {"epsilon": epsilon, "teachers_lead": self.lead(step)}
@@ -95,7 +96,9 @@ class Mentored(Policy, Stateful):
         """The envs in which the guide plays this step."""
         trial, count = self.trial, len(self.guided_steps)
         share = schedules.linear(step, GUIDED_SHARE, 0, self._settings.schedule_steps // 2)
-        if trial.best is None or trial.beats_random or not share:
+        # Its steps would crowd out the student's own, which are short once they lead to rewards.
+        is_needed = trial.best is not None and not (trial.beats_random or trial.student_beats_random)
+        if not (is_needed and share) or self._student.network.inheritance.copied:
             return np.zeros(count, bool)
         lengths = burst_lengths(int(self._longest_episode), count, rng) * (rng.random(count) < share)
         left = np.where(self.guided_steps < 0, lengths, self.guided_steps)

@@ -118,12 +118,32 @@ class Replay(Stateful):
         self.histories[envs], self.episode_begins[envs] = frames[:, 1:], 0
         self._evict()
 
+    def absorb(self, other: "Replay") -> None:
+        """Add the whole rounds of a replay with as many envs, as if they had been played into this one."""
+        count, reached = self.num_envs, np.full(self.num_envs, -1)
+        for first in range(-(-other.oldest // count) * count, other.links.written - count + 1, count):
+            numbers = torch.arange(first, first + count, device=other.device)
+            links, values = (each.fetch(numbers) for each in (other.links, other.values))
+            before, after = links["frames"][:, -2], links["frames"][:, -1]
+            for index in np.flatnonzero(before.cpu().numpy() != reached).tolist():
+                self.begin_episode(
+                    index, {name: ring[before][index].cpu().numpy() for name, ring in other.frames.items()}
+                )
+            columns = (links["action"], values["reward"], values["discount"], links["stops_return"])
+            action, reward, discount, off_policy = (each[:, 0].cpu().numpy() for each in columns)
+            frames = {name: ring[after].cpu().numpy() for name, ring in other.frames.items()}
+            self.add(Transition(action, reward, discount, frames, off_policy, {}))
+            reached = after.cpu().numpy()
+
+    def rewards(self) -> np.ndarray:
+        numbers = torch.arange(self.oldest, self.links.written, device=self.device)
+        return self.values.fetch(numbers)["reward"][:, 0].cpu().numpy()
+
     def keep_newest(self, count: int) -> np.ndarray:
         """Evict all the others. Gives the rewards of those that stay."""
         self.oldest = max(self.oldest, self.links.written - count)
         self._evict()
-        numbers = torch.arange(self.oldest, self.links.written, device=self.device)
-        return self.values.fetch(numbers)["reward"][:, 0].cpu().numpy()
+        return self.rewards()
 
     def _evict(self) -> None:
         self.oldest = max(self.oldest, self.links.first)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -74,7 +75,12 @@ class TDLoss(LossTerm):
 
 
 class QLearner(Learner):
-    """Minimises the TD loss, and any `more_terms`."""
+    """Minimises the TD loss, and any `more_terms`.
+
+    Transitions that were in the replay before step 0 count as the steps before it, and get their share of updates.
+    """
+
+    saved_attributes = (*Learner.saved_attributes, "steps_before")
 
     def __init__(
         self,
@@ -86,6 +92,7 @@ class QLearner(Learner):
         more_terms: Mapping[str, LossTerm],
     ) -> None:
         self.td, self._settings = TDLoss(network, settings, compute, replay), settings
+        self.steps_before = 0
         self.average = Average(network, settings.average_steps) if settings.average_steps else None
         self.td.columns += [self.average.column] if self.average else []
         super().__init__(
@@ -103,6 +110,9 @@ class QLearner(Learner):
             random_shifts=settings.random_shifts,
         )
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict({"steps_before": 0} | state)  # format 1 has none
+
     def sync_target(self) -> None:
         """For when the network has been given other weights. Its average starts again too."""
         self.td.sync_target()
@@ -111,10 +121,18 @@ class QLearner(Learner):
 
     def update_to(self, step: int) -> None:
         """Updates and target syncs happen in the order of their steps, however many envs step at once."""
-        while (next_sync := (self.td.syncs + 1) * self._settings.target_sync_steps) <= step:
-            super().update_to(next_sync)
+        while self.next_sync <= step:
+            self._catch_up(self.next_sync)
             self.td.sync_target()
             self.td.syncs += 1
             if self.average:
                 self.average.add(self._settings.target_sync_steps)
-        super().update_to(step)
+        self._catch_up(step)
+
+    def _catch_up(self, step: int) -> None:
+        assert self.updates_due
+        self.update_until(self.updates_due(step + self.steps_before), max(0, step))
+
+    @property
+    def next_sync(self) -> int:
+        return (self.td.syncs + 1) * self._settings.target_sync_steps - self.steps_before

@@ -45,6 +45,10 @@ class Trial(Stateful):
         """Whether a source teaches, or is still on trial for it."""
         return self.ended_at is None or self.beats_random
 
+    @property
+    def student_beats_random(self) -> bool:
+        return bool(self.recent) and fmean(self.recent) > self.score(RANDOM)
+
     def score(self, player: int) -> float:
         return fmean(self._scores(player))
 

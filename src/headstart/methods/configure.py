@@ -14,6 +14,7 @@ from headstart.envs.task import EnvLike, Task, open_task
 from headstart.errors import UsageError
 from headstart.methods.parts.distil import distill, lessons
 from headstart.methods.registry import Method, find_method, load_built_in
+from headstart.settings import presets
 from headstart.settings.layers import is_user_encoder
 from headstart.settings.presets import FOR_CATEGORIES, maze_budget, resolve
 from headstart.settings.schema import MACHINE_SETTINGS, SETTING_NAMES, Settings, validate
@@ -103,17 +104,19 @@ def task_settings(
     task: Task, preset: str, given: Mapping[str, Any], method: Method, sources: Sequence[Source] = ()
 ) -> Settings:
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
-    defaults = {**budget, **_for_parts(task, preset), **method.defaults_for(sources)}
-    return _with_episode_cap(resolve(task.kind, preset, given, defaults, method.settings), [task], {*given, *defaults})
+    defaults = {**budget, **method.defaults_for(sources)}
+    settings = resolve(task.kind, preset, given, defaults, method.settings, _for_parts(task, preset))
+    return _with_episode_cap(settings, [task], {*given, *defaults})
 
 
 def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any]) -> Settings:
     """For a student, `steps`, `learning_rate` and the like are one thing with their `distill_` twins."""
     usual = resolve(tasks[0].kind, preset, {})
     steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
-    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0, **_for_parts(tasks[0], preset)}
+    defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0}
     defaults |= {f"distill_{name}": value for name, value in given.items() if f"distill_{name}" in SETTING_NAMES}
-    return _with_episode_cap(resolve(tasks[0].kind, preset, given, defaults), tasks, given)
+    settings = resolve(tasks[0].kind, preset, given, defaults, for_parts=_for_parts(tasks[0], preset))
+    return _with_episode_cap(settings, tasks, given)
 
 
 def _for_parts(task: Task, preset: str) -> dict[str, Any]:
@@ -121,7 +124,14 @@ def _for_parts(task: Task, preset: str) -> dict[str, Any]:
     stack = {"frame_stack": 1} if "vector" in task.other_frames else {}
     # The network does not see a mask, so what is lowered as second best here may be the best legal action elsewhere.
     gap = {"action_gap": 0} if task.masked else {}
-    return stack | (FOR_CATEGORIES.get(preset, {}) if task.frames.categories else {}) | gap
+    return stack | (FOR_CATEGORIES.get(preset, {}) if task.frames.categories else _for_images(task, preset)) | gap
+
+
+def _for_images(task: Task, preset: str) -> dict[str, Any]:
+    if (task.kind, preset) != ("image", "fast"):
+        return {}
+    small = presets.FOR_SMALL_IMAGES if max(task.frames.shape[:2]) <= presets.LARGEST_SMALL_IMAGE else {}
+    return small | ({"gamma": presets.gamma_within(task.time_limit)} if task.time_limit else {})
 
 
 def _with_episode_cap(settings: Settings, tasks: Sequence[Task], chosen: Container[str]) -> Settings:

@@ -1,6 +1,7 @@
 """The nested architecture, PNN(AMN) (Moosavi et al.): a progressive column beside one student of all the sources."""
 
 from headstart.methods.parts import dqn_phases, progressive_network
+from headstart.methods.parts.columns import warm_start
 from headstart.methods.parts.distil import student_name, student_of_sources
 from headstart.methods.registry import method
 from headstart.training.phases import Do, Phase
@@ -16,4 +17,4 @@ def nested(run: Run) -> list[Phase]:
         distillation.append(
             Do("distillation", lambda: frozen.load_state_dict(student.top.state_dict()), "freeze_student")
         )
-    return [*distillation, *dqn_phases(run, network)]
+    return [*distillation, *warm_start(run, network), *dqn_phases(run, network)]

@@ -2,6 +2,7 @@
 
 from headstart.errors import UsageError
 from headstart.methods.parts import dqn_phases, new_network, progressive_network
+from headstart.methods.parts.columns import warm_start
 from headstart.methods.registry import method
 from headstart.training.phases import Phase
 from headstart.training.run import Run
@@ -12,4 +13,5 @@ def progressive(run: Run) -> list[Phase]:
     sources = {source.name: source.network for source in run.sources}
     if not (sources or run.settings.random_columns):
         raise UsageError("The method progressive needs a source. Give one, or set random_columns=true.")
-    return dqn_phases(run, progressive_network(run, sources or {"a random column": new_network(run)}))
+    network = progressive_network(run, sources or {"a random column": new_network(run)})
+    return [*warm_start(run, network), *dqn_phases(run, network)]

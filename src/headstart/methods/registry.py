@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # these need torch, which `headstart --help` does not wait fo
 
 Recipe = Callable[["Run"], list["Phase"]]
 Defaults = Mapping[str, Any] | Callable[[Sequence["Source"]], Mapping[str, Any]]
-SourceCount = Literal["none", "one", "some", "any"]
+SourceCount = Literal["none", "optional", "one", "some", "any"]  # a study gives an optional one only to a variant
 
 # Each is registered by the module of its name, in this package.
 BUILT_IN = (
@@ -48,6 +48,8 @@ class Method:
         if self.sources == "none" and count:
             takers = ", ".join(name for name, each in METHODS.items() if each.sources != "none")
             raise UsageError(f"The method {self.name} takes no sources. Drop them, or choose one of: {takers}.")
+        if self.sources == "optional" and count > 1:
+            raise UsageError(f"The method {self.name} takes at most one source, not {count}.")
         if (self.sources == "one" and count != 1) or (self.sources == "some" and not count):
             wanted = f"{'exactly' if self.sources == 'one' else 'at least'} one source, not {count}"
             raise UsageError(f"The method {self.name} needs a source: {wanted}. Use --from, or `sources` in a study.")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from statistics import geometric_mean
 from typing import NamedTuple
 
 from headstart.reports import wording
@@ -52,19 +53,28 @@ def next_steps(results: Results) -> Iterator[NextStep]:
 def _on_one_target(method: MethodResult, statement: wording.Statement) -> str:
     assert method.comparison
     why = statement.headline or wording.outlook(method.comparison) or next(iter(statement.doubts), "")
+    if statement.verdict == "helped" and (samples := method.price.samples_by_purpose.get("practice")):
+        why += f", or {wording.times(_speedup(method))} with its {samples:,.0f} samples of practice counted"
     first_sentence = _uncapitalised(why.partition(". ")[0].rstrip("."))
     return f"{method.label} {VERBS[statement.verdict]}{': ' if why else ''}{first_sentence}."
 
 
 def _best(target: TargetResult) -> MethodResult | None:
     """Of those that helped, the one with the highest speed-up. Failing any, the baseline."""
-    helped = [
-        (comparison.effects.speedups["steps"].value, method)
-        for method in target.methods
-        if (comparison := method.comparison) and comparison.verdict == "helped" and comparison.effects
-    ]
+    helped = [each for each in target.methods if each.comparison and each.comparison.verdict == "helped"]
     baseline = next((method for method in target.methods if not method.comparison), None)
-    return max(helped, key=lambda pair: pair[0])[1] if helped else baseline if len(target.methods) > 1 else None
+    sooner = [method for method in helped if _speedup(method) > 1]
+    return max(sooner, key=_speedup, default=baseline if len(target.methods) > 1 else None)
+
+
+def _speedup(method: MethodResult) -> float:
+    """Practice plays the target, and RL may learn from that play, so there its samples count."""
+    assert method.comparison
+    assert method.comparison.effects
+    ours, theirs = method.comparison.effects.seeds, method.comparison.effects.baseline_seeds
+    practice = method.price.samples_by_purpose.get("practice", 0)
+    usual = geometric_mean(seed.charged.steps for seed in theirs)
+    return usual / geometric_mean(seed.charged.steps + practice for seed in ours)
 
 
 def _uncapitalised(text: str) -> str:

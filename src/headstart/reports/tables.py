@@ -3,13 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median_high
-from typing import TypeVar
 
 from headstart.reports.results import Effects, MethodResult, Results, TargetResult
 from headstart.reports.wording import NOTHING, held, number, signed, span, times
 from headstart.statistics.intervals import Estimate
-
-Row = TypeVar("Row")
 
 
 @dataclass(frozen=True)
@@ -146,7 +143,9 @@ def runs_table(results: Results) -> Table:
     )
 
 
-def _table(title: str, caption: str, rows: Sequence[Row], columns: Mapping[str, Callable[[Row], str | Cell]]) -> Table:
+def _table[Row](
+    title: str, caption: str, rows: Sequence[Row], columns: Mapping[str, Callable[[Row], str | Cell]]
+) -> Table:
     cells = [[column(row) for column in columns.values()] for row in rows]
     return Table(title, caption, list(columns), [[Cell(c) if isinstance(c, str) else c for c in row] for row in cells])
 

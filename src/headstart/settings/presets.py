@@ -33,6 +33,7 @@ _SHARED: dict[Kind, Values] = {
         "eval_episodes": 6,
     },
 }
+_FAST_EVERYWHERE: Values = {"practice_adapts": True, "practice_feeds_rl": True, "warm_column": True}
 _FAST: dict[Kind, Values] = {
     "vector": {
         "batch_size": 64,
@@ -128,6 +129,23 @@ FOR_CATEGORIES: dict[str, Values] = {
     "paper": {"encoder": "tiles"},
 }
 
+# Small images are mostly drawn, in flat colours, and the Nature CNN shrinks them to a single position.
+LARGEST_SMALL_IMAGE = 64  # pixels a side
+FOR_SMALL_IMAGES: Values = {
+    "encoder": "light",
+    "prioritized": True,
+    "n_step": 3,
+    "action_gap": 0.6,
+    "learning_rate": 1e-3,
+    "weight_decay": 0.1,
+    "epsilon_end": 0.5,  # an agent that cannot yet see goes in circles, and its replay shows little else
+    "epsilon_tail": 0.05,
+    "epsilon_steps": 5_000,
+    "practice_samples": 30_000,
+    "practice_updates": 8_000,
+}
+HORIZONS_IN_AN_EPISODE, LEAST_GAMMA = 2.5, 0.9
+
 _PLAIN_DQN: Values = {
     "n_step": 1,
     "double_q": False,
@@ -209,6 +227,8 @@ _RIVALS: dict[str, Values] = {
     "eval_episodes": {"eval_steps": 0, "eval_share": None},
     "n_step": {"horizon_steps": 0},
     "gamma": {"horizon_steps": 0},
+    "practice_samples": {"practice_adapts": False},
+    "practice_updates": {"practice_adapts": False},
     "iteration_steps": {"iteration_episodes": None},
 }
 
@@ -219,14 +239,15 @@ def resolve(
     given: Mapping[str, Any],
     defaults: Mapping[str, Any] | None = None,
     own: type[MethodSettings] = MethodSettings,
+    for_parts: Mapping[str, Any] | None = None,
 ) -> Settings:
-    """The preset and the method's `own` settings, then the method's `defaults`, then what the user gave."""
+    """The preset, as `for_parts` refines it, and the method's `own` settings; its `defaults`; what the user gave."""
     chosen = {**(defaults or {}), **given}
     if defaults and "practice" in defaults and str(chosen["practice"]).lower() != defaults["practice"]:
         raise UsageError(
             f"This method means practice={defaults['practice']}, and you gave practice={given['practice']}."
         )
-    values = _preset(kind, preset, chosen.get("practice"))
+    values = _preset(kind, preset, chosen.get("practice")) | dict(for_parts or {})
     steps = _steps(chosen.get("steps", values["steps"]))
     values["schedule_steps"] = steps
     values.setdefault("eval_every", max(steps // 10, 10_000) if kind == "atari" else max(steps // 20, 100))
@@ -251,6 +272,11 @@ def maze_budget(picture_side: int) -> int:
     return round(_FAST["maze"]["steps"] * (picture_side / 40) ** 3 / 4_000) * 4_000
 
 
+def gamma_within(time_limit: int) -> float:
+    """For images. Where episodes are short, a gamma of 0.99 leaves a step too little to cost, beside the noise."""
+    return round(min(max(1 - HORIZONS_IN_AN_EPISODE / time_limit, LEAST_GAMMA), Settings().gamma), 3)
+
+
 def scaled_down(settings: Settings, steps: int) -> Values:
     """The settings to give so that a run of `steps` keeps the proportions of a longer one."""
     ratio = min(1.0, steps / settings.steps)
@@ -266,7 +292,7 @@ def _preset(kind: Kind, preset: str, practice: Any) -> Values:
         raise unknown("preset", preset, PRESETS)
     values = {"steps": Settings().steps} | _SHARED[kind]
     if preset == "fast":
-        return values | _FAST[kind]
+        return values | _FAST_EVERYWHERE | _FAST[kind]
     return values | _PLAIN_DQN | _PAPER[kind] | _PAPER_BY_PRACTICE.get((kind, str(practice)), {})
 
 

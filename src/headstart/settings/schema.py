@@ -5,7 +5,7 @@ A run that was stored before a setting existed takes the value here, so a new se
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.fields import FieldInfo
@@ -61,7 +61,6 @@ class Affects:
 
 
 RL_ONLY, PRACTICE, STUDENT, EVALUATION = Affects(None), Affects("practice"), Affects("student"), Affects("evaluation")
-Marker = TypeVar("Marker", Length, Affects)
 
 # These say how the machine is used, so they may differ each time that a run is continued.
 MACHINE_SETTINGS = ("device", "threads", "checkpoint_seconds", "env_workers", "cuda_graphs", "cpu_graphs")
@@ -141,8 +140,10 @@ class Settings(Frozen):
 
     # Practice
     practice: Annotated[Literal["none", "once", "iterative"], Text, RL_ONLY] = "none"
-    practice_samples: Annotated[PositiveCount, Length(0.1, least=100), PRACTICE] = 10_000
+    practice_samples: Annotated[PositiveCount, Length(0.3, least=100), PRACTICE] = 10_000
     practice_updates: Annotated[PositiveCount, Length(0.25), PRACTICE] = 2_000
+    practice_adapts: Annotated[bool, PRACTICE] = False
+    practice_feeds_rl: Annotated[bool, RL_ONLY] = False
     practice_learning_rate: Annotated[Rate, PRACTICE] = 1e-3
     iterations: Annotated[Count, RL_ONLY] = 4
     iteration_steps: Annotated[PositiveCount, Length(0.125), RL_ONLY] = 5_000
@@ -156,6 +157,7 @@ class Settings(Frozen):
     feature_map: Annotated[Names, RL_ONLY] = ()
     action_map: Annotated[Names, RL_ONLY] = ()
     laterals: Annotated[Literal["adapter", "frozen"], RL_ONLY] = "adapter"
+    warm_column: Annotated[bool, RL_ONLY] = False
     random_columns: Annotated[bool, RL_ONLY] = False
     distill_steps: Annotated[PositiveCount, Length(1.0), STUDENT] = 10_000
     distill_batch_size: Annotated[Annotated[PositiveCount, Field(le=65_536)] | None, STUDENT] = None
@@ -227,7 +229,7 @@ def all_fields() -> dict[str, FieldInfo]:
     return engine | {name: owner.model_fields[name] for name, owner in _OWNERS.items()}
 
 
-def marked(kind: type[Marker]) -> dict[str, Marker]:
+def marked[Marker: (Length, Affects)](kind: type[Marker]) -> dict[str, Marker]:
     return {name: each for name, field in all_fields().items() for each in field.metadata if isinstance(each, kind)}
 
 

@@ -96,7 +96,7 @@ class Design:
         for label, variant in self.study.compared.items():
             method = self.methods[label]
             common = self.study.sources if target.entry.sources is None else target.entry.sources
-            usable = {"none": (), "one": common[:1]}.get(method.sources, common)
+            usable = {"none": (), "optional": (), "one": common[:1]}.get(method.sources, common)
             entries = usable if variant.sources is None else variant.sources
             with about(label):
                 method.check_source_count(len(entries))
@@ -108,7 +108,7 @@ class Design:
 
     def _along_chain(self, label: str, targets: Sequence[_Target]) -> list[Entry]:
         method = self.methods[label]
-        if method.sources == "none":
+        if method.sources in ("none", "optional"):
             return [Entry(label, self._train(label, each, ()), "target", place) for place, each in enumerate(targets)]
         # The first task has nothing to reuse. Its run is the baseline's, and to this method only a source.
         specs = [self._train(BASELINE, targets[0], ())]

@@ -98,7 +98,7 @@ def _launch(job: Job, defaults: Mapping[str, Any], tell: Callable[[Event], None]
     def on_progress(progress: Progress) -> None:
         if progress.phase == "training":
             tell(Event(job.folder, "progress", share_done=progress.done / job.steps))
-        elif request.practice_only and progress.unit == "updates":
+        elif request.practice_only and progress.unit in ("updates", "stages"):
             tell(Event(job.folder, "progress", share_done=progress.done / progress.total))
 
     def goes_on(event: events.Event) -> bool:

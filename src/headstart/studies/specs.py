@@ -142,7 +142,8 @@ class SpecBuilder:
     def _with_practice_apart(self, spec: RunSpec, task: Task) -> RunSpec:
         """Make the first practice a run of its own, which other methods can start from too."""
         settings = spec.estimate.settings.as_dict()
-        if settings["practice"] == "none" or find_method(spec.method).recipe is not find_method(BASELINE).recipe:
+        is_plain = find_method(spec.method).recipe in (find_method(name).recipe for name in (BASELINE, PRACTICE))
+        if settings["practice"] == "none" or spec.sources or not is_plain:
             return spec
         stated = _bearing_on(spec.stated, "practice")
         key = _key(self._identity(task, PRACTICE, stated, ()), self._budget.steps, self._budget.asked, "practice")

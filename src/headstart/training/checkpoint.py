@@ -2,12 +2,12 @@
 
 import math
 import re
+from compression import zstd
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zstandard
 
 from headstart import storage
 from headstart.learning.state import Ring
@@ -15,6 +15,10 @@ from headstart.learning.state import Ring
 STATE_FILE = "state.safetensors"
 SEGMENT_BYTES = 64 << 20
 _OUR_LEFTOVERS = re.compile(rf".+\.\d+-\d+\.zst|.+{re.escape(storage.PARTIAL_SUFFIX)}")
+_ZSTD_OPTIONS: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.checksum_flag: 1,
+}
 # Each segment starts with a frame that zstd skips, holding the format version.
 _SEGMENT_HEADER = bytes.fromhex("502a4d18 04000000") + storage.FORMAT_VERSION.to_bytes(4, "little")
 
@@ -81,10 +85,9 @@ class Checkpoints:
     def _write_new_rows(self, name: str, ring: Ring) -> Spans:
         spans = [(start, stop) for start, stop in self._segments.get(name, []) if stop > ring.first]
         rows_per_segment = max(1, SEGMENT_BYTES // (math.prod(ring.rows.shape[1:]) * ring.rows.element_size()))
-        compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         for start in range(spans[-1][1] if spans else ring.first, ring.written, rows_per_segment):
             stop = min(start + rows_per_segment, ring.written)
-            content = compressor.compress(ring.read(start, stop).data)
+            content = zstd.compress(ring.read(start, stop).data, options=_ZSTD_OPTIONS)
             storage.write_atomically(self.folder / _segment_name(name, start, stop), _SEGMENT_HEADER + content)
             spans.append((start, stop))
         return spans
@@ -108,11 +111,12 @@ class SavedRing:
         row_bytes = math.prod(like.shape[1:]) * like.itemsize
         for start, stop in self.spans:
             path = self.folder / _segment_name(self.name, start, stop)
-            with storage.reading(path, zstandard.ZstdError):
+            with storage.reading(path, zstd.ZstdError):
                 packed = storage.read_bytes(path, 2 * max(SEGMENT_BYTES, row_bytes))[len(_SEGMENT_HEADER) :]
-                if zstandard.frame_content_size(packed) != (stop - start) * row_bytes or stop - start > ring.capacity:
+                size = zstd.get_frame_info(packed).decompressed_size
+                if size != (stop - start) * row_bytes or stop - start > ring.capacity:
                     raise ValueError("its size is wrong")
-                content = bytearray(zstandard.decompress(packed))
+                content = bytearray(zstd.decompress(packed[: zstd.get_frame_size(packed)]))
                 ring.append(np.frombuffer(content, like.dtype).reshape(stop - start, *like.shape[1:]))
 
 

@@ -55,7 +55,7 @@ class Evaluator(Stateful):
         self._protocol = evaluation.Protocol(settings.eval_episodes, settings.eval_epsilon, settings.eval_steps)
         count = min(settings.eval_episodes, evaluation.MOST_ENVS)
         count = ENVS_FOR_TIMED_EVALUATION if settings.eval_steps else count
-        self._envs = [make_envs(run, task, "evaluation", count, network.stack) for task in network.tasks]
+        self._envs = [make_envs(run, task.for_evaluation, "evaluation", count, network.stack) for task in network.tasks]
         self._policies = self._policies_of(network)
 
     def next_step(self, step: int, budget_spent: bool) -> int | None:

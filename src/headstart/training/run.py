@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from headstart.seeding import derive_seed, generator
 from headstart.settings.schema import MACHINE_SETTINGS, Settings
 from headstart.training.folder import RunConfig
 from headstart.training.sources import Source
-
-Component = TypeVar("Component", bound=Stateful | nn.Module)
 
 
 class Ledger(Stateful):
@@ -105,7 +103,7 @@ class Run:
     def rng(self, *names: object) -> np.random.Generator:
         return generator(self.settings.seed, *names)
 
-    def keep(self, name: str, component: Component) -> Component:
+    def keep[Component: Stateful | nn.Module](self, name: str, component: Component) -> Component:
         """Put something in every checkpoint. A network also moves to the run's device."""
         self.components[name] = component.to(self.compute.device) if isinstance(component, nn.Module) else component
         return component

@@ -179,11 +179,17 @@ class Choice(Stateful):
         if trial.best is None:
             goes_on = "with no teacher" if self._starts[None].learner.inheritance.copied else "as dqn"
             choice = f"Random play beat every source, so the run goes on {goes_on}."
+        elif start is not None and not trial.beats_random:
+            choice = (
+                f"{names[start]} gives the agent its weights. No source is clearly above random play, so none teaches."
+            )
         else:
             gives = "" if start is None else f"{names[start]} gives the agent its weights, and "
             who = "" if start == trial.best else f"{names[trial.best]} "
             teaches = "teaches for as long as it plays better than the learner"
-            guides = "guides the start of some episodes, as it is only level with random play"
+            guides = (
+                "guides the start of some episodes until the learner beats random play, as it is only level with that"
+            )
             choice = f"{gives}{who}{teaches if trial.beats_random else guides}."
         run.ledger.warn(choice)
         run.ledger.choice = choice

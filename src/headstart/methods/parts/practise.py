@@ -7,10 +7,11 @@ from headstart.errors import UsageError
 from headstart.learning.dynamics import TRAINING_SHARE, DynamicsLoss, held_out_error
 from headstart.learning.learner import Learner
 from headstart.learning.optimizers import Adam
-from headstart.learning.policies import EpsilonGreedy
+from headstart.learning.policies import EpsilonGreedy, Policy
 from headstart.learning.samplers import Sampler
 from headstart.learning.state import restored
 from headstart.learning.td import QLearner
+from headstart.methods.parts.stages import Errors, InStages, LearnOffline
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD
 from headstart.networks.transfer import copy_layers
@@ -18,16 +19,19 @@ from headstart.training.actor import Actor, Observer
 from headstart.training.checkpoint import Checkpoints
 from headstart.training.folder import CHECKPOINT_FOLDER, PRACTISED_FILE
 from headstart.training.loop import Loop
-from headstart.training.phases import Do, Fit, Phase, Play
+from headstart.training.phases import Do, Fit, Phase, Play, Prepare
 from headstart.training.run import Run, as_agent
 from headstart.training.training import Train, Training
 
 NOTHING_LEARNED_ABOVE = 0.95
+PLAYERS_EPSILON = 0.25  # so that the samples show what the other actions do too
 COMPONENTS = ("practice", "practice_data")
 
 
-def practice_phases(run: Run, training: Training, q_learner: QLearner, observers: Sequence[Observer]) -> list[Phase]:
-    """Everything before the last stretch of RL."""
+def practice_phases(
+    run: Run, training: Training, q_learner: QLearner, observers: Sequence[Observer], player: Policy | None = None
+) -> list[Phase]:
+    """Everything before the last stretch of RL. Without a `player`, the samples are of random play."""
     settings, network, rng = run.settings, training.network, run.rng("practice")
     hidden = [layer.name for layer in network.top.spec.layers]
     frozen = network.top.select(settings.freeze)
@@ -35,7 +39,8 @@ def practice_phases(run: Run, training: Training, q_learner: QLearner, observers
     if set(encoder) <= set(frozen):
         raise UsageError(f"Practice trains {', '.join(encoder)}, which freeze holds still. Use lock_practised instead.")
 
-    actor = Actor(run, run.task, "practice", EpsilonGreedy(len(run.task.actions)), network.stack, "practice_samples")
+    policy = EpsilonGreedy(len(run.task.actions), player, PLAYERS_EPSILON)
+    actor = Actor(run, run.task, "practice", policy, network.stack, "practice_samples")
     actor.observers += observers
     collector = run.keep("practice_data", Loop([actor]))
     dynamics = DynamicsLoss(network, int(rng.integers(2**31)))
@@ -53,7 +58,7 @@ def practice_phases(run: Run, training: Training, q_learner: QLearner, observers
     )
     run.keep("practice", learner).optimizer.lock(column.parameters_of([HEAD, *frozen]).values())
 
-    def to_practice(layers: list[str]) -> Phase:
+    def to_practice(layers: list[str]) -> Do:
         return Do("practice", partial(copy_layers, network.top, column, layers), "to_practice")
 
     def from_practice(layers: list[str]) -> Phase:
@@ -77,12 +82,28 @@ def practice_phases(run: Run, training: Training, q_learner: QLearner, observers
         learner.optimizer.lock(column.parameters_of(locked).values())
         q_learner.optimizer.lock(network.top.parameters_of(locked).values())
 
-    own_practice = [Play("practice", collector, settings.practice_samples, "collect"), to_practice(hidden), fit(0)]
-    phases = [Do("practice", take_over)] if run.config.practice_from else own_practice
+    def feed_rl() -> None:
+        if actor.replay.rewards().any():
+            replay = training.loop.actors[0].replay
+            replay.absorb(actor.replay)
+            q_learner.steps_before = len(replay)
+            if scale := q_learner.td.reward_scale:
+                scale.see({}, replay.rewards())
+
+    phases: list[Phase]
+    if run.config.practice_from:
+        phases = [Do("practice", take_over)]
+    elif settings.practice_adapts:
+        phases = [InStages(collector, learner, run.keep("practice_errors", Errors()), to_practice(hidden).action)]
+    else:
+        phases = [Play("practice", collector, settings.practice_samples, "collect"), to_practice(hidden), fit(0)]
+    phases = [Prepare(player), *phases] if player else phases
     phases.append(Do("practice", partial(_review, run, learner, dynamics), "review_practice"))
     if run.config.practice_only:
         return [*phases, Do("practice", run.ledger.end)]
     phases += [from_practice(encoder), *([Do("practice", lock_encoder)] if settings.lock_practised else [])]
+    if settings.practice_feeds_rl and not training.loop.actors[0].policy.extras:  # no teacher was asked about them
+        phases += [Do("practice", feed_rl), LearnOffline(q_learner)]
     for k in range(1, settings.iterations + 1 if settings.practice == "iterative" else 0):
         episodes = k * (settings.iteration_episodes or 0) or None
         train = Train(training, None if episodes else k * settings.iteration_steps, episodes, label="iteration")
@@ -96,7 +117,7 @@ def _review(run: Run, learner: Learner, dynamics: DynamicsLoss) -> None:
     if error > NOTHING_LEARNED_ABOVE:
         run.ledger.warn(
             f"Practice learned next to nothing: its error on held-out transitions is {error:.2f} times that of "
-            "predicting no change. More practice_updates may help."
+            "predicting no change. Either the task has little to predict, or it needs more practice_updates."
         )
     q_network = learner.network
     dynamics.column.statistics.load_state_dict(q_network.top.statistics.state_dict())

@@ -39,6 +39,7 @@ def dqn_phases(
     periodic: Sequence[Periodic] = (),
     others: Sequence[Network] = (),
     agent_of: Callable[[Network], Network] = lambda learned: learned,
+    practice_player: Policy | None = None,
 ) -> list[Phase]:
     """The phases that every method ends with. `terms` are added to the TD loss, and `others` get normalisers too.
 
@@ -59,9 +60,11 @@ def dqn_phases(
     actor.observers += [*widening, *(each for each in (learner.td.reward_scale, holding) if each)]
     agent = agent_of(run.keep("average", learner.average).network if learner.average else network)
     training = run.keep(TRAINING, Training(run, network, Loop([actor], learner), periodic, agent))
+    if practice_player and practice_player.network:
+        others = [*others, run.keep("practice_player", practice_player.network)]
     return [
         fit_normalisers(run, network, *others, *filter(None, [policy.network])),
         Do("start-up", learner.sync_target),
-        *(practice_phases(run, training, learner, widening) if settings.practice != "none" else []),
+        *(practice_phases(run, training, learner, widening, practice_player) if settings.practice != "none" else []),
         Train(training),
     ]
