@@ -23,7 +23,7 @@ check: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/python -m docs.make_reference
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 bench: .venv/installed .venv-peers/installed
 	$(BIN)/python -m benchmarks.peers --peers-python .venv-peers/bin/python

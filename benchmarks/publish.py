@@ -141,7 +141,7 @@ def draw(study: str) -> None:
                 drawing.band(axes, [(curve.steps, curve.scores) for curve in curves], colour)
         figure.supxlabel("RL steps. Grey is dqn.", size=9)
         figure.supylabel("Score", size=9)
-        figure.savefig(FOLDER / f"{study}.png", dpi=90)
+        figure.savefig(FOLDER / f"{study}.png", dpi=90 if across > 1 else 160)
 
 
 def page_with_tables() -> str:

@@ -14,7 +14,7 @@ import optuna
 import headstart
 from headstart.machine import usable_cores
 
-SEEDS, EPISODES = range(8), 300
+SEEDS, EPISODES = tuple(range(8)), 300
 # The Zoo's defaults are one evaluation of five episodes, which could neither prune nor rank trials here.
 ZOO_EVALUATION = ("--n-evaluations", "3", "--eval-episodes", "50", "--n-eval-envs", "10")
 
@@ -79,9 +79,9 @@ def main() -> None:
         started = time.perf_counter()
         found = headstart.tune(env, out / "tune", steps=steps, minutes=arguments.minutes)
         print(f"{found.text}\nThat took {(time.perf_counter() - started) / 60:.1f} minutes.", flush=True)
-        study = {"target": env, "steps": steps, "variants": {"tuned": {"method": "dqn", "settings": found}}}
-        print(headstart.study(study, out / "fresh", seeds=list(SEEDS)).text)
-        for label in ("dqn", "tuned"):
+        variants = {"tuned": {"method": "dqn", "settings": found}} if found.is_better else {}
+        print(headstart.study({"target": env, "steps": steps, "variants": variants}, out / "fresh", seeds=SEEDS).text)
+        for label in ("dqn", *variants):
             show(f"Headstart, {label}", sorted((out / "fresh/runs").glob(f"*_{label}_seed*")))
 
 

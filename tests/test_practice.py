@@ -171,12 +171,12 @@ def test_an_absorbed_replay_gives_the_same_transitions(stack):
 
 
 def test_practice_can_watch_a_source_play(tmp_path):
-    given = TINY_MLP | SHORT | {"method": "practice", "learning_rate": 0}
+    given = TINY_MLP | SHORT | {"method": "practice"}
     rewards = []
     for name, sources in (("watched", [through_the_corridor]), ("random", [])):
         run = headstart.train("probes:Corridor-v0", tmp_path / name, sources=sources, **given)
         values = saved_state(run)["training"]["loop"]["actors"][0]["replay"]["values"]
         replay = Ring(1_000, (2,), "float32", torch.device("cpu"))
         values.fill(replay)
-        rewards.append(replay.read(0, 192)[:, 0].mean())
-    assert rewards == pytest.approx([0.75 + 0.25 / 4, 1 / 4], abs=0.08)
+        rewards.append(replay.read(0, 96)[:, 0].mean())  # episodes are short, so about 110 of 200 are kept
+    assert rewards == pytest.approx([0.75 + 0.25 / 4, 1 / 4], abs=0.12)

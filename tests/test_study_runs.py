@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym

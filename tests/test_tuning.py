@@ -29,7 +29,8 @@ def space_of(tmp_path, method="dqn", env="CartPole-v1", **keys):
 
 def test_each_method_has_a_space_around_the_tasks_defaults(tmp_path):
     plain = space_of(tmp_path)
-    assert plain.keys() == {*FACTORS, *CHOICES} - {"novelty_bonus"}
+    assert plain.keys() == {*FACTORS, *CHOICES, "epsilon_steps", "steps_per_update", "batch_size"} - {"novelty_bonus"}
+    assert plain["epsilon_steps"] == IntDistribution(500, 50_000, log=True)
     assert plain["learning_rate"] == FloatDistribution(2.5e-3 / 8, 2.5e-3 * 8, log=True)
     assert space_of(tmp_path, "practice").keys() - plain.keys() == {"practice_learning_rate", "practice_updates"}
     taught = space_of(tmp_path, "auto", "probes:Corridor-v0", sources=["probes:through_the_corridor"])
@@ -103,6 +104,7 @@ def test_it_mends_a_poor_default_survives_a_kill_and_feeds_train_and_a_study(com
     assert whole.settings["learning_rate"] > 0.025
     runs = {run.name: run for run in (whole.out / "runs").iterdir()}
     pruned = [number for number, trial in enumerate(whole.record.trials) if trial.state == "pruned"]
+    assert len(pruned) == 6
     assert {read_summary(run).steps for name, run in runs.items() if f"_trial-{pruned[0]}_" in name} == {400}
     seeds = [read_config(run).settings["seed"] for run in runs.values()]
     assert (len(seeds), len(set(seeds))) == (12 + 6 + 16, 12 + 2 + 8)

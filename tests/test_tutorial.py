@@ -37,7 +37,7 @@ def follow(page, command):
 
 def test_the_tutorial_of_a_rule_prints_what_it_shows(command):
     printed, shown = follow("tutorial-rule.md", command)
-    assert len(shown) == 3
+    assert len(shown) == 2
     assert [line for line in shown if line not in printed] == []
     assert float(re.search(r"mean (\S+)", printed)[1]) > 400
 

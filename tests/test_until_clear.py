@@ -61,8 +61,9 @@ def test_a_verdict_stands_as_its_round_gave_it_while_the_baseline_gains_seeds(tm
 
 STUDY = """
 target = "probes:Corridor-v0"
-threshold = 11
-steps = 3_000
+threshold = 5
+steps = 1_600
+margin = 1.01
 seeds = 4
 max_seeds = 9
 settings = { eval_every = 50, eval_episodes = 1, encoder = "dense:32", batch_size = 16, num_envs = 4 }
@@ -94,6 +95,7 @@ def test_only_open_comparisons_get_seeds_and_kills_change_nothing(command, tmp_p
     }
     assert "in rounds (4, 6, 9)" in result.text
     assert "In 4 of 4 seeds it chose: probes:through_the_corridor teaches" in result.text
+    assert "In a trial of" not in result.text
 
     line = ("study", "study.toml", "--out", "killed", "--until-clear")
     for moment in ("Round 2:", "[2/4]"):  # between two rounds, and within one

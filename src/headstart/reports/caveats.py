@@ -9,6 +9,7 @@ from headstart.reports.targets import Arm, Target, differences
 from headstart.settings.schema import SETTING_NAMES
 from headstart.statistics import FEWEST_SEEDS
 from headstart.studies.manifest import BASELINE
+from headstart.training.folder import Summary
 
 MOST_NOTES_FROM_RUNS = 3
 # From `practice` on, the settings belong to the head starts, and plain DQN has no use for them.
@@ -49,7 +50,7 @@ def notes(target: Target, arm: Arm) -> Iterator[str]:
         if max(uses.values(), default=0) > 1:
             yield f"Its seeds share the same {what}, so the interval leaves out the luck of that one head start."
     if unknown := sorted({path for seed in arm.measured for path in seed.upfront.unknown}):
-        yield f"Its upfront cost leaves out agents of unknown cost, whose runs were not found: {', '.join(unknown)}."
+        yield f"Its upfront cost leaves out sources of unknown cost: {', '.join(unknown)}."
     if baseline := target.baseline:
         if _has_cut_episodes(arm, baseline):
             yield "Some episodes were cut short at a cap. They count with the scores that they had by then."
@@ -59,7 +60,7 @@ def notes(target: Target, arm: Arm) -> Iterator[str]:
         if differing:
             values = ", ".join(f"{name} {arm.recipe[name]} against {baseline.recipe[name]}" for name in differing)
             yield f"Its base settings differ from the baseline's, which may explain any effect: {values}."
-    told = (note for seed in arm.seeds for note in seed.run.summary.notes if note != seed.run.summary.choice)
+    told = (note for seed in arm.seeds for note in _besides_the_choice(seed.run.summary))
     yield from list(dict.fromkeys(told))[:MOST_NOTES_FROM_RUNS]
 
 
@@ -71,6 +72,15 @@ def target_notes(target: Target) -> Iterator[str]:
         yield "Random play was not measured, so the score of the first episodes stands in for it."
     unread = (seed.run for arm in target.arms for seed in arm.seeds if not seed.run.config)
     yield from dict.fromkeys(f"Left out: {run.summary.error}" for run in unread if run.summary.error)
+
+
+def _besides_the_choice(summary: Summary) -> list[str]:
+    """A choice follows its trial's scores, which differ in each seed. The report counts the choices instead."""
+    notes = list(summary.notes)
+    if summary.choice in notes:
+        place = notes.index(summary.choice)
+        del notes[place - 1 : place + 1]
+    return notes
 
 
 def _has_cut_episodes(*arms: Arm) -> bool:

@@ -1,4 +1,4 @@
-"""The search: batches of trials that Optuna suggests and prunes, a play-off of the best, and a test of the winner.
+"""The search: batches of trials that Optuna suggests, halved early; a play-off of the best; a test of the winner.
 
 A batch depends only on the trials before it. So the result is the same with any number of jobs, and after any stop.
 """
@@ -31,6 +31,7 @@ from headstart.tuning.record import Confirmation, Record, Trial, read_record, wr
 from headstart.tuning.trials import Bench, Subject
 
 BATCH = 8
+RANDOM_BATCHES = 2  # the first stays near the defaults, and TPE would keep to whatever all its trials share
 PRUNING_SHARE = 1 / 3  # of a trial's steps
 FINALISTS, PLAY_OFF_SEEDS, CONFIRMATION_SEEDS = 3, 2, 8
 RUNS_TO_CONFIRM = FINALISTS * PLAY_OFF_SEEDS + 2 * CONFIRMATION_SEEDS
@@ -99,9 +100,8 @@ class Search:
             random = [score for number in begun for score in self._bench.history(folders[number]).random_scores]
             self._record = self._record.model_copy(update={"no_skill_score": fmean(random)})
         early = {number: self._score(folders[number], pause_at) for number in begun}
-        for number, score in early.items():
-            asked[number].report(score, 0)
-        finished = run([number for number in begun if not asked[number].should_prune()], None)
+        # Optuna's pruners spare ties, and on a sparse task most early scores are the same.
+        finished = run(sorted(begun, key=lambda number: -early[number])[: math.ceil(len(begun) / 2)], None)
         batch = [
             Trial(
                 settings=settings[number],
@@ -125,9 +125,9 @@ class Search:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
             sampler = optuna.samplers.TPESampler(
-                n_startup_trials=BATCH, multivariate=True, constant_liar=True, seed=seed
+                n_startup_trials=RANDOM_BATCHES * BATCH, multivariate=True, constant_liar=True, seed=seed
             )
-        study = optuna.create_study(direction="maximize", sampler=sampler, pruner=optuna.pruners.MedianPruner())
+        study = optuna.create_study(direction="maximize", sampler=sampler)
         study.add_trials(
             optuna.trial.create_trial(
                 state=STATES[trial.state],

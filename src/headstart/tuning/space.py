@@ -13,8 +13,7 @@ from headstart.settings.values import as_count
 
 Space = dict[str, BaseDistribution]
 
-# Each way from the default. What sets the cost of a step moves only twofold, so that no winner is merely slower.
-FACTORS = {"learning_rate": 8, "target_sync_steps": 8, "epsilon_steps": 8, "novelty_bonus": 8, "steps_per_update": 2}
+FACTORS = {"learning_rate": 8, "target_sync_steps": 16, "novelty_bonus": 8}  # each way from the default
 PRACTICE_FACTORS = {"practice_learning_rate": 4, "practice_updates": 2}
 STUDENT_FACTORS = {"distill_learning_rate": 4, "temperature": 4}
 OWN_FACTOR = 4  # for each number that a method declares
@@ -38,6 +37,13 @@ def usual_space(defaults: Settings, task: Task, method: Method, fixed: Container
         for name, factor in factors.items()
         if type(values[name]) in (int, float) and values[name] > 0
     }
+    # Fewer and larger updates suit noisy tasks. A step's cost grows little, so that no winner is merely slower.
+    spans = {
+        "epsilon_steps": (defaults.epsilon_steps / 4, max(defaults.epsilon_steps, defaults.steps / 2)),
+        "steps_per_update": (defaults.steps_per_update / 2, defaults.steps_per_update * 8),
+        "batch_size": (defaults.batch_size / 2, defaults.batch_size * (2 if task.frames.is_image else 8)),
+    }
+    space |= {name: _range(values[name], *span, log=True) for name, span in spans.items()}
     # Giving gamma or n_step would end their annealing, and a gap misleads where actions are masked.
     unfit = [*(("gamma", "n_step") if defaults.horizon_steps else ()), *(("action_gap",) if task.masked else ())]
     space |= {name: CategoricalDistribution(sorted({*each, values[name]})) for name, each in CHOICES.items()}
