@@ -83,6 +83,9 @@ def main() -> None:
         name, fixed = shape.__name__.replace("_", "-"), fixed_design(shape, studies // 5)
         cells = (f"{one.wrong:.1%} / {three.wrong:.1%}", f"{one.alike:.0%}", f"{triple.helped:.0%}")
         print(f"| {name} | {' | '.join(cells)} | {triple.seeds:.1f} | {fixed} |", flush=True)
+        if fixed > USUAL_MAX_SEEDS:
+            longer = simulate(shape, [3], studies // 5, most=fixed)
+            print(f"| With as high a max_seeds | | | {longer.helped:.0%} | {longer.seeds:.1f} | {fixed} |", flush=True)
     for shape, speed in ((bounded, 1 / 1.6), (now_and_then_fails, 0.5), (now_and_then_fails, 0.8)):
         truth, outcome = true_speedup(shape, speed, 1), simulate(shape, [speed], studies)
         print(f"{shape.__name__}, a true {truth:.2f}x: {outcome.alike:.1%} are said to make no difference", flush=True)

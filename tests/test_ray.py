@@ -20,6 +20,7 @@ from test_study_runs import COMMAND, digests, wait_for, write_study
 from headstart.api.studies import study
 from headstart.errors import UsageError
 from headstart.studies import cluster
+from headstart.studies.manifest import read_manifest
 from headstart.studies.plan import make_plan
 from headstart.studies.study_file import read_study
 from headstart.training.folder import read_summary
@@ -58,6 +59,17 @@ def test_with_a_node_killed_a_study_on_ray_equals_the_local_one(tmp_path, monkey
         assert read_summary(Path("out", folder)).score == read_summary(Path("local", folder)).score
 
 
+def test_rounds_on_ray_equal_the_local_ones(tmp_path, monkeypatch):
+    skip_unless_possible()
+    text = 'target = "CartPole-v1"\nmethods = ["practice"]\nthreshold = 1\nseeds = 3\nmax_seeds = 4\nmargin = 1.01'
+    path = write_study(tmp_path, f"{text}\nuntil_clear = true")
+    monkeypatch.chdir(tmp_path)
+    in_isolation(run_on_one_node)
+    study(path, "local", report=False)
+    assert read_manifest(Path("out")).rounds == read_manifest(Path("local")).rounds == (3, 4)
+    assert digests(Path("out")) == digests(Path("local"))
+
+
 def test_each_run_on_a_gpu_gets_a_fresh_process(tmp_path, monkeypatch):
     skip_unless_possible()
     write_study(tmp_path, 'seeds = 2\ntarget = "CartPole-v1"')
@@ -70,6 +82,13 @@ def test_without_the_extra_the_message_says_how_to_install_it(tmp_path, monkeypa
     with pytest.raises(UsageError, match=r"headstart-rl\[ray\]"):
         study(write_study(tmp_path, 'target = "CartPole-v1"'), tmp_path / "out", ray="auto")
     assert not (tmp_path / "out").exists()
+
+
+def run_on_one_node():
+    import ray
+
+    ray.init(num_cpus=1, num_gpus=0, include_dashboard=False, object_store_memory=80 * 2**20, _memory=2e9)
+    assert not study("study.toml", "out", ray="auto", report=False).errors
 
 
 def run_on_pretend_gpus():
