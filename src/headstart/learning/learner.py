@@ -67,7 +67,7 @@ class Learner(Stateful):
     random_shifts: bool = False
     updates: int = 0
 
-    saved_attributes = ("optimizer", "samplers", "terms", "updates", "rng", "means")
+    saved_attributes: ClassVar[tuple[str, ...]] = ("optimizer", "samplers", "terms", "updates", "rng", "means")
 
     def __post_init__(self) -> None:
         logged = ["gradient_norm", *(name for term in self.terms.values() for name in term.logged)]
