@@ -4,6 +4,7 @@ import itertools
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -85,7 +86,7 @@ class TargetFigures:
                 if method.yardstick and method.yardstick.threshold == yardstick.threshold:
                     steps = sorted(seed.to_threshold.steps for seed in method.seeds if seed.to_threshold)
                     shares = np.r_[np.arange(len(steps) + 1), len(steps)] / len(method.seeds)
-                    pen = drawing.pen(self._legend[method.label]) | {"markevery": slice(1, -1)}
+                    pen: dict[str, Any] = drawing.pen(self._legend[method.label]) | {"markevery": slice(1, -1)}
                     axes.step([0, *steps, yardstick.horizon_steps], shares, where="post", **pen)
             axes.set(xlabel="Steps", ylabel="Seeds that hold it", ylim=(-0.04, 1.04))
             axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -161,7 +161,8 @@ def _statement(method: MethodResult, comparison: Comparison, margin: float) -> S
     details += [f"In {count} of {method.runs} seeds it chose: {choice}" for choice, count in method.choices.items()]
     if comparison.to_settle:
         details.append(
-            f"If the effect is as it seems, {outlook(comparison)}. `study --until-clear` adds them as needed."
+            f"If the effect is as it seems, {outlook(comparison)}. `study --until-clear` adds them as needed, up to "
+            "`--max-seeds`."
         )
     headline = _headline(comparison.verdict, speedup, margin, counts)
     return Statement(method.label, comparison.verdict, speedup, headline, details, comparison.doubts, comparison.notes)
