@@ -73,6 +73,7 @@ def test_the_user_can_say_what_matches(source, tmp_path, method):
     maps = {"feature_map": "1-2:0-1, 0:2", "action_map": "3:2,0:1,1:0"}
     run = trained(tmp_path, lambda: box(4), 4, sources=source, method=method, **maps)
     np.testing.assert_allclose(values(run, [0.3, 0.1, 0.2, 1])[[1, 0, 3]], values(source, [0.1, 0.2, 0.3]), rtol=1e-5)
+    assert list(run.transfer["actions"].values()) == ["matched as given (3 of 4: 0, 1, 3)"]
 
 
 @pytest.mark.parametrize(

@@ -18,16 +18,17 @@ def by_position(theirs: Sequence[str], ours: Sequence[str]) -> bool:
     return (_unnamed(theirs) and _unnamed(ours)) or (_unnamed(theirs) != _unnamed(ours) and not {*theirs} & {*ours})
 
 
-def match_actions(name: str, theirs: Sequence[str], task: Task) -> str:
-    """Say how a source's actions meet a task's, or refuse."""
+def match_actions(name: str, theirs: Sequence[str], task: Task, given: bool = False) -> str:
+    """Say how a source's actions meet a task's, or refuse. With `given`, the user's map has renamed them."""
     ours, pairs = task.actions, matching_actions(theirs, task.actions)
     if not pairs:
         raise UsageError(
             f"{name} has the actions {', '.join(theirs)}, and {task.name} has {', '.join(ours)}. They have none in "
             "common. Say which are the same with --set action_map=OURS:THEIRS,..."
         )
-    if not by_position(theirs, ours):
-        return f"matched by name ({len(pairs)} of {len(ours)}: {', '.join(ours[index] for index, _ in pairs)})"
+    if given or not by_position(theirs, ours):
+        how = "as given" if given else "by name"
+        return f"matched {how} ({len(pairs)} of {len(ours)}: {', '.join(ours[index] for index, _ in pairs)})"
     if len(theirs) == len(ours):
         return f"matched by index ({len(ours)} actions)"
     return f"matched by position (the first {len(pairs)}; it has {len(theirs)}, and the task has {len(ours)})"

@@ -61,17 +61,18 @@ class Source:
 
 class AgentSource(Agent, Source):  # type: ignore[override]  # an agent's task is its network's
     offers = ("policy", "network")
+    _has_action_map = False
 
     def policy(self, task: Task, compute: Compute, temperature: float) -> tuple[Policy, str]:
         check_can_see(self.name, self.task, task)
-        matched = match_actions(self.name, self.network.top.spec.actions, task)
+        matched = match_actions(self.name, self.network.top.spec.actions, task, self._has_action_map)
         return Teacher(for_task(self.network, task), compute, 0, temperature, features=False), matched
 
     def fitted_to(self, task: Task, settings: Settings) -> Self:
         network, how = reading_vectors_of(task, self.network, settings.feature_map)
         network = with_actions_of(task, network, settings.action_map) if settings.action_map else network
         fitted = type(self)(network, self.origin, self.name)
-        fitted.features_matched = how
+        fitted.features_matched, fitted._has_action_map = how, bool(settings.action_map)
         return fitted
 
 

@@ -38,7 +38,8 @@ def inherit(run: Run, name: str, source: Network) -> tuple[Network, Phase]:
     if theirs.outputs == "logits":  # they are no Q-values
         copied = [layer for layer in copied if layer != HEAD]
     try:
-        actions = {name: match_actions(name, theirs.actions, run.task)} if HEAD in copied else {}
+        given = bool(run.settings.action_map)
+        actions = {name: match_actions(name, theirs.actions, run.task, given)} if HEAD in copied else {}
     except UsageError as error:
         hidden = ",".join(layer for layer in copied if layer != HEAD)
         raise UsageError(f"{error} To start with a fresh head, give --set copy={hidden}.") from None
