@@ -59,6 +59,7 @@ _FAST: dict[Kind, Values] = {
         "average_steps": 1_000,
         "n_step": 3,
         "action_gap": 0.6,
+        "epsilon_tail": 0.01,  # a teacher is judged at this value, and more would hide its lead where one slip is fatal
         "epsilon_steps": 5_000,
         "eval_share": 0.2,
     },
@@ -125,7 +126,7 @@ _FAST: dict[Kind, Values] = {
 # In a grid world many actions change nothing. Under a gamma of 0.99 they are within 1% of the best, which is less than
 # the noise of learning, and a greedy agent stands still. Rewards there are rare and frames recur, so novelty pays.
 FOR_CATEGORIES: dict[str, Values] = {
-    "fast": {"encoder": "cells", "gamma": 0.95, "novelty_bonus": 0.1, "novelty_steps": 100_000},
+    "fast": {"encoder": "cells", "gamma": 0.95, "epsilon_tail": None, "novelty_bonus": 0.1, "novelty_steps": 100_000},
     "paper": {"encoder": "tiles"},
 }
 

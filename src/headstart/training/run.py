@@ -41,9 +41,9 @@ class Ledger(Stateful):
         super().load_state_dict({"choice": None} | state)  # format 1 has none
 
     def warn(self, message: str) -> None:
-        """Tell the user now, and keep it for the summary."""
-        logging.getLogger("headstart").warning(message)
+        """Tell the user now, once, and keep it for the summary."""
         if message not in self.notes:
+            logging.getLogger("headstart").warning(message)
             self.notes.append(message)
 
     def end(self) -> None:
