@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from probes import QUICK, TINY_CNN, TINY_MLP, Corridor, Riddle, rows, saved_state, weights
+from probes import QUICK, TINY_CNN, TINY_MLP, Corridor, Riddle, assert_twins, rows, saved_state, weights
 
 import headstart
 from headstart import UsageError
@@ -150,6 +150,18 @@ def test_a_warm_column_plays_as_its_source_from_the_start_and_its_laterals_still
     moved = [value.any() for name, value in trained.items() if ".u." in name]
     assert moved
     assert all(moved)
+
+
+@pytest.mark.parametrize("method", ["actor-mimic", "nested"])
+def test_an_agent_begins_with_its_students_policy_and_resumes_exactly(tmp_path, expert, method):
+    given = LEARNING | {"method": method, "sources": [expert], "steps": 300, "eval_episodes": 1, "eval_every": 100}
+    kept, plain = (corridor(tmp_path / str(on), keep_skill=on, **given) for on in (True, False))
+    assert rows(plain, "evaluations.csv")[0]["score"] < LENGTH
+    assert {row["score"] for row in rows(kept, "evaluations.csv")} == {LENGTH}
+    assert kept.notes[1].startswith(f"the student of {expert.out} gives the agent its weights")
+    for stop in (100, None):
+        split = corridor(tmp_path / "split", callback=lambda event, n=stop: not n or event.step < n, **given)
+    assert_twins(kept, split)
 
 
 def test_random_columns_owe_nothing_to_the_source(tmp_path, expert):

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from headstart.methods.parts import architecture_of, dqn_phases, inherit
+from headstart.methods.parts import architecture_of, inherit
 from headstart.methods.parts.distil import is_one_student, student_name, student_of_sources
+from headstart.methods.parts.from_student import phases_after_student
+from headstart.methods.parts.mentor import SkillSettings
 from headstart.methods.registry import method
 from headstart.training.phases import Phase
 from headstart.training.run import Run
@@ -15,8 +17,8 @@ def _like_a_given_student(sources: Sequence[Source]) -> dict[str, Any]:
     return architecture_of(sources) if is_one_student(sources) else {}
 
 
-@method("actor-mimic", sources="some", defaults=_like_a_given_student, distils=True)
+@method("actor-mimic", sources="some", defaults=_like_a_given_student, settings=SkillSettings, distils=True)
 def actor_mimic(run: Run) -> list[Phase]:
     student, distillation = student_of_sources(run)
     network, copy_weights = inherit(run, student_name(run), student)
-    return [*distillation, copy_weights, *dqn_phases(run, network)]
+    return [*distillation, copy_weights, *phases_after_student(run, network, student)]

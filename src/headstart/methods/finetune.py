@@ -1,20 +1,14 @@
 """Fine-tuning: start from a source's weights, and keep what they can do while learning the rest."""
 
-from typing import Annotated
-
 from headstart.methods.parts import architecture_of, dqn_phases, inherit
-from headstart.methods.parts.mentor import Start, TeacherSettings, mentored_phases
+from headstart.methods.parts.mentor import SkillSettings, Start, mentored_phases
 from headstart.methods.registry import method
-from headstart.settings.schema import RL_ONLY
 from headstart.training.phases import Phase
 from headstart.training.run import Run
 
 
-class FinetuneSettings(TeacherSettings):
-    keep_skill: Annotated[bool, RL_ONLY] = False
-
-    # A trial would take most of a maze's budget.
-    presets = {("fast", kind): {"keep_skill": True} for kind in ("vector", "grid", "image", "atari")}  # noqa: RUF012
+class FinetuneSettings(SkillSettings):
+    presets = SkillSettings.presets | {("fast", "atari"): {"keep_skill": True}}
 
 
 @method("finetune", sources="one", defaults=architecture_of, settings=FinetuneSettings)
@@ -22,7 +16,7 @@ def finetune(run: Run) -> list[Phase]:
     (source,) = run.sources
     network, copy_weights = inherit(run, source.name, source.network)
     has_skill = len(network.inheritance.copied) == len(network.top.spec.layer_names)
-    if not (has_skill and FinetuneSettings.of(run.settings).keep_skill):
+    if not (has_skill and SkillSettings.of(run.settings).keep_skill):
         return [copy_weights, *dqn_phases(run, network)]
     inherited, copy_weights = inherit(run, source.name, source.network)
     teacher, _ = source.policy(run.task, run.compute, run.settings.temperature)

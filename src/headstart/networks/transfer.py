@@ -72,6 +72,13 @@ def copy_layers(source: Column, target: Column, layers: Iterable[str]) -> None:
             parameter.copy_(theirs[name])
 
 
+@torch.no_grad()
+def copy_policy(student: Column, target: Column, temperature: float) -> None:
+    """A student's logits, times their temperature, stand for advantages. The values of states are yet to be learned."""
+    for name, logits in student.parameters_of([HEAD]).items():
+        _copy_head(temperature * logits, student.spec, target.get_parameter(name), target.spec)
+
+
 def check_can_copy(name: str, source: Column, target: Column, layers: Iterable[str]) -> None:
     theirs = dict(source.named_parameters())
     for key, ours in target.parameters_of(layers).items():

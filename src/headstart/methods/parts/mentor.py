@@ -1,7 +1,7 @@
 """DQN beside sources: they are tried on the task, and the best gives its weights, teaches or guides."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
@@ -37,6 +37,13 @@ class TeacherSettings(MethodSettings):
     teacher_steps: Annotated[PositiveCount, Length(0.3), RL_ONLY] = 30_000
 
 
+class SkillSettings(TeacherSettings):
+    keep_skill: Annotated[bool, RL_ONLY] = False
+
+    # A trial would take most of a maze's budget. On Atari it is dear too, and a source of another game would lose it.
+    presets = {("fast", kind): {"keep_skill": True} for kind in ("vector", "grid", "image")}  # noqa: RUF012
+
+
 class Start(NamedTuple):
     """Weights to begin with. A clone plays well but has no values, so the learner does not take its weights."""
 
@@ -48,15 +55,21 @@ class Start(NamedTuple):
 Starts = Mapping[int | None, Start]
 
 
-def mentored_phases(run: Run, network: Network, teachers: list[Policy], starts: Starts) -> list[Phase]:
-    """`network` has the first of `starts` until the trial is over. They are all of its shape."""
+def mentored_phases(
+    run: Run, network: Network, teachers: list[Policy], starts: Starts, names: Sequence[str] = ()
+) -> list[Phase]:
+    """`network` has the first of `starts` until the trial is over. They are all of its shape.
+
+    `names` are for teachers that are not the run's sources.
+    """
     settings, own = run.settings, TeacherSettings.of(run.settings)
-    others = [*(each for start in starts.values() for each in start), *(each.network for each in teachers)]
-    kept = [run.keep(f"beside {index}", each) for index, each in enumerate(dict.fromkeys(filter(None, others)))]
+    involved = [*(each for start in starts.values() for each in start), *(each.network for each in teachers)]
+    others = [each for each in dict.fromkeys(involved) if each and each is not network]
+    kept = [run.keep(f"beside {index}", each) for index, each in enumerate(others)]
     trial = Trial(len(teachers), settings.num_envs, int(TRIAL_SHARE * settings.schedule_steps))
     policy = Mentored(Greedy(network, run.compute), teachers, trial, run.task, settings, own.teacher_steps)
     advice = AdviceLoss(lambda step: own.teacher_weight * policy.lead(step), network, run.compute.device)
-    choice = run.keep("choice", Choice(trial, network, starts, settings))
+    choice = run.keep("choice", Choice(trial, network, starts, settings, names or [each.name for each in run.sources]))
     run.keep("mentoring", policy)
     fit, *rest = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept, choice.agent_of)
     learner = run.components[TRAINING].loop.learner
@@ -75,14 +88,16 @@ class Choice(Stateful):
 
     saved_attributes = ("start", "is_told", "is_made", "checked_at", "agent")
 
-    def __init__(self, trial: Trial, network: Network, starts: Starts, settings: Settings) -> None:
+    def __init__(
+        self, trial: Trial, network: Network, starts: Starts, settings: Settings, names: Sequence[str]
+    ) -> None:
         self.start = next(iter(starts))
         self.is_told = self.is_made = False
         self.checked_at = 0
         self.agent: Column | None = None  # if it is not simply the learner's
         self._trial, self._starts, self._period = trial, starts, ROUNDS_BETWEEN_PROMOTIONS * settings.num_envs
         self._warmup_steps = math.ceil(settings.warmup_steps / settings.num_envs) * settings.num_envs
-        self._network, self._settings = network, settings
+        self._network, self._settings, self._names = network, settings, names
         self._ramp_steps = int(RAMP_SHARE * TeacherSettings.of(settings).teacher_steps)
         self._note_inheritance()
 
@@ -172,7 +187,7 @@ class Choice(Stateful):
         return self._trial.ended_at + (self._warmup_steps if self.is_told and self._trial.best is None else 0)
 
     def _tell(self, run: Run, start: int | None) -> None:
-        trial, names = self._trial, [source.name for source in run.sources]
+        trial, names = self._trial, self._names
         scores = ", ".join(f"{name} {format_score(trial.score(index))}" for index, name in enumerate(names))
         random = format_score(trial.score(RANDOM))
         run.ledger.warn(f"In a trial of {trial.ended_at:,} steps, random play scored {random}, and {scores}.")

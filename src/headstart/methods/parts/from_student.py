@@ -1,0 +1,30 @@
+"""DQN on a student's features. With `keep_skill` the agent begins with its policy too."""
+
+from headstart.learning.policies import Teacher
+from headstart.methods.parts.distil import student_name
+from headstart.methods.parts.mentor import SkillSettings, Start, mentored_phases
+from headstart.methods.parts.q_learning import dqn_phases
+from headstart.networks.actions import matching_actions
+from headstart.networks.network import Network
+from headstart.networks.spec import HEAD
+from headstart.networks.transfer import copy_layers, copy_policy, for_task
+from headstart.training.phases import Do, Phase
+from headstart.training.run import Run
+
+
+def phases_after_student(run: Run, network: Network, student: Network) -> list[Phase]:
+    """`network` has layers of the student's, which may get its weights in an earlier phase."""
+    temperature, spec = run.settings.temperature, student.top.spec
+    has_features = {*spec.layer_names} - {*network.inheritance.copied} == {HEAD}
+    can_play = has_features and matching_actions(spec.actions, run.task.actions)
+    if not (can_play and SkillSettings.of(run.settings).keep_skill):
+        return dqn_phases(run, network)
+    player = for_task(student, run.task)
+
+    def copy_student() -> None:
+        copy_layers(student.top, player.top, spec.layer_names)
+        copy_policy(student.top, network.top, temperature)
+
+    teacher = Teacher(player, run.compute, 0, temperature, features=False)
+    starts = dict.fromkeys((0, None), Start(network, network))  # it keeps its weights whatever the trial finds
+    return [Do("start-up", copy_student), *mentored_phases(run, network, [teacher], starts, [student_name(run)])]
