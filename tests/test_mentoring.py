@@ -112,7 +112,7 @@ def agents(tmp_path_factory):
     return good, bad
 
 
-@pytest.mark.parametrize("method", ["auto", "finetune"])
+@pytest.mark.parametrize("method", ["auto", "finetune", "progressive"])
 def test_an_agent_keeps_its_sources_skill_however_the_learner_fares(tmp_path, agents, method):
     wild = ON_CORRIDOR | {"sources": agents[0], "learning_rate": 3, "eval_episodes": 1, "eval_every": 20}
     kept = headstart.train(CORRIDOR, tmp_path / "kept", method=method, **wild)

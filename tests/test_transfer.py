@@ -146,7 +146,7 @@ def test_a_warm_column_plays_as_its_source_from_the_start_and_its_laterals_still
     theirs, ours, fresh = (headstart.load(each).q_values(observation) for each in (expert, warm, cold))
     np.testing.assert_allclose(ours, theirs, 1e-5)
     assert not np.allclose(fresh, theirs, 0.1)
-    trained = weights(corridor(tmp_path / "trained", 1, **given))
+    trained = weights(corridor(tmp_path / "trained", 1, keep_skill=False, **given))
     moved = [value.any() for name, value in trained.items() if ".u." in name]
     assert moved
     assert all(moved)

@@ -2,7 +2,7 @@
 
 from headstart.learning.policies import Teacher
 from headstart.methods.parts.distil import student_name
-from headstart.methods.parts.mentor import SkillSettings, Start, mentored_phases
+from headstart.methods.parts.mentor import SkillSettings, skill_keeping_phases
 from headstart.methods.parts.q_learning import dqn_phases
 from headstart.networks.actions import matching_actions
 from headstart.networks.network import Network
@@ -26,5 +26,4 @@ def phases_after_student(run: Run, network: Network, student: Network) -> list[P
         copy_policy(student.top, network.top, temperature)
 
     teacher = Teacher(player, run.compute, 0, temperature, features=False)
-    starts = dict.fromkeys((0, None), Start(network, network))  # it keeps its weights whatever the trial finds
-    return [Do("start-up", copy_student), *mentored_phases(run, network, [teacher], starts, [student_name(run)])]
+    return [Do("start-up", copy_student), *skill_keeping_phases(run, network, teacher, student_name(run))]

@@ -80,6 +80,11 @@ def mentored_phases(
     return [fit, *map(Prepare, teachers), begin, *rest]
 
 
+def skill_keeping_phases(run: Run, network: Network, teacher: Policy, name: str) -> list[Phase]:
+    """For a network that begins with its teacher's skill, and keeps its weights whatever the trial finds."""
+    return mentored_phases(run, network, [teacher], dict.fromkeys((0, None), Start(network, network)), [name])
+
+
 class Choice(Stateful):
     """Acts on the trial's result, and decides when the learner's weights become the agent's.
 
