@@ -158,6 +158,7 @@ def test_an_agent_begins_with_its_students_policy_and_resumes_exactly(tmp_path, 
     kept, plain = (corridor(tmp_path / str(on), keep_skill=on, **given) for on in (True, False))
     assert rows(plain, "evaluations.csv")[0]["score"] < LENGTH
     assert {row["score"] for row in rows(kept, "evaluations.csv")} == {LENGTH}
+    assert [run.transfer["fresh"] for run in (kept, plain)] == [[], ["head"]]
     assert kept.notes[1].startswith(f"the student of {expert.out} gives the agent its weights")
     for stop in (100, None):
         split = corridor(tmp_path / "split", callback=lambda event, n=stop: not n or event.step < n, **given)

@@ -36,7 +36,7 @@ class TDLoss(LossTerm):
         self._longest_return, self._novelty = schedules.horizon(0, settings)[0], replay.novelty
         self.novelty_bonus: Callable[[int], float] = partial(schedules.novelty_bonus, settings=settings)
         self.horizon: Callable[[int], tuple[int, float]] = partial(schedules.horizon, settings=settings)
-        has_values = HEAD in network.inheritance.copied
+        has_values = network.inheritance.has_values
         head_learns = settings.learning_rate and HEAD not in network.top.select(settings.freeze)
         scales = settings.scale_rewards and (head_learns or not has_values)
         self.reward_scale = RewardScale(has_values) if scales else None

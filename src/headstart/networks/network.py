@@ -16,7 +16,7 @@ from headstart.networks.column import Column
 from headstart.networks.encoder import Activations, Tensors
 from headstart.networks.inputs import Inputs
 from headstart.networks.normaliser import Normaliser
-from headstart.networks.spec import ColumnSpec
+from headstart.networks.spec import HEAD, ColumnSpec
 
 MISSING_ACTION = -1e9
 
@@ -28,6 +28,12 @@ class Inheritance:
     normalisers: dict[int, list[Normaliser]] = field(default_factory=dict)  # by column: those it was trained with
     copied: Sequence[str] = ()  # layers of the top column
     actions: dict[str, str] = field(default_factory=dict)  # for each source, how its actions were matched
+    head_from_logits: bool = False
+
+    @property
+    def has_values(self) -> bool:
+        """Whether the head's outputs are a source's Q-values, whose unit is to be kept."""
+        return HEAD in self.copied and not self.head_from_logits
 
 
 def only_legal(values: Tensor, observation: Tensors, illegal: float = MISSING_ACTION) -> Tensor:

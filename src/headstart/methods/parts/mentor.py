@@ -17,7 +17,6 @@ from headstart.learning.trial import RANDOM, Trial
 from headstart.methods.parts.q_learning import dqn_phases
 from headstart.networks.column import Column
 from headstart.networks.network import Network
-from headstart.networks.spec import HEAD
 from headstart.settings.schema import RL_ONLY, Length, MethodSettings, PositiveCount, Rate, Settings
 from headstart.text import format_score
 from headstart.training.actor import Actor
@@ -169,7 +168,7 @@ class Choice(Stateful):
             if isinstance(observer, InputRange):
                 observer.look_again()
         if scale := learner.td.reward_scale:
-            scale.start_again(rewards, has_values=HEAD in start.learner.inheritance.copied)
+            scale.start_again(rewards, has_values=start.learner.inheritance.has_values)
         learner.sync_target()
 
     def _best_start(self) -> int | None:
