@@ -287,7 +287,7 @@ def test_jobs_fill_cores_memory_and_gpus_and_no_more(plan, machine):
 def test_a_dry_run_lists_the_graph_and_writes_nothing(tmp_path):
     result = study("demo", tmp_path / "out", seeds=2, dry_run=True)
     assert "demo: 5 runs, 5 of them still to do" in result.text
-    assert re.search(r"target +progressive +headstart/RandomMaze-v0\S* +1 +[\d,]+ +[\d.]+ GB +2$", result.text, re.M)
+    assert re.search(r"target +progressive +headstart/RandomMaze-v0\(.*\) +1 +[\d,]+ +[\d.]+ GB +2$", result.text, re.M)
     assert not list(tmp_path.iterdir())
 
 

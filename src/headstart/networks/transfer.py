@@ -95,6 +95,7 @@ def for_task(network: Network, task: Task) -> Network:
     """The same function of an observation, set to play another task."""
     *frozen, top = frozen_columns([network])
     moved = fresh_network(top.column.spec.model_copy(update={"tasks": (task,)}), 0, frozen)
+    moved.to(network.top.value_scale.device)
     moved.inheritance.normalisers[len(frozen)] = top.normalisers
     copy_layers(network.top, moved.top, top.column.spec.layer_names)
     # A student has a normaliser for each scene, and the task is most likely to show that of its namesake.
@@ -136,6 +137,7 @@ def check_frozen_laterals(spec: ColumnSpec, sources: Iterable[ColumnSpec]) -> No
 def _copy_head(theirs: Tensor, source: ColumnSpec, ours: Tensor, target: ColumnSpec) -> None:
     """A new action starts as the mean of the others, so it is never the best until it has been tried."""
     our_rows, their_rows = map(list, zip(*matching_actions(source.actions, target.actions), strict=True))
+    theirs = theirs.to(ours.device)
     shared = theirs[their_rows]
     ours[: len(target.actions)] = shared.mean(0)
     ours[our_rows] = shared
