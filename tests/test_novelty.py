@@ -1,8 +1,11 @@
+import itertools
+
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from probes import fetch, rows
+from probes import TINY_MLP, Counter, fetch, rows
 
 import headstart
 from headstart.envs.observations import frame_format
@@ -39,3 +42,17 @@ def test_visits_outlast_the_transitions_that_made_them():
 def test_scores_never_include_it(tmp_path, bonus):
     headstart.train("CartPole-v1", tmp_path, steps=600, novelty_bonus=bonus, eval_episodes=0)
     assert {row["score"] - row["length"] for row in rows(tmp_path)} == {0}
+
+
+@pytest.mark.parametrize(("quiet_steps", "value"), [(0, 1), (10**6, 5)])
+def test_it_fades_only_once_rewards_have_come(tmp_path, quiet_steps, value):
+    def env():
+        steps, every_frame_new = (
+            itertools.count(),
+            Counter(lengths=(1,), starts=range(10**6), stride=1, terminates=True),
+        )
+        return gym.wrappers.TransformReward(every_frame_new, lambda _: float(next(steps) >= quiet_steps))
+
+    given = TINY_MLP | {"num_envs": 1, "steps": 1500, "novelty_bonus": 5, "novelty_steps": 300, "learning_rate": 0.02}
+    agent = headstart.load(headstart.train(env, tmp_path, **given))
+    assert agent.q_values(np.array([700], np.float32)).max() == pytest.approx(value, abs=0.2)

@@ -159,4 +159,4 @@ def test_the_recipes_of_small_images_and_of_categories_shrink_with_the_run_like_
     assert (maze.encoder, maze.gamma, maze.practice_adapts) == ("light", 0.9, True)
     assert (maze.practice_samples, maze.epsilon_steps) == (2_400, 4_000)
     grid = task_settings(open_task("minigrid:MiniGrid-Empty-5x5-v0"), "fast", {"steps": 8_000}, find_method("dqn"))
-    assert (grid.encoder, grid.novelty_steps) == ("cells", 4_000)
+    assert (grid.encoder, grid.novelty_steps) == ("cells", 2_400)

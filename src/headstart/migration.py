@@ -62,7 +62,7 @@ def _actor(actor: Document, arrays: Arrays, feature_count: int) -> None:
     references = {name: {"$array": f"{notes}.{name}"} for name in extras}
     actor["decision"] = {"actions": actor["actions"], "exploratory": actor["exploring"], "extras": references}
     replay |= {"frames": {"frame": replay["frames"]}, "episode_begins": replay.pop("game_begins")}
-    replay.setdefault("novelty", None)
+    replay["novelty"] = replay.get("novelty") and replay["novelty"] | {"rewards_found": 0, "search_steps": 0}
     actor["envs"] = actor["games"] and actor["games"] | {"stacks": {"frame": actor["games"]["stacks"]}}
 
 

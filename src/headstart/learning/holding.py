@@ -9,10 +9,9 @@ from headstart.envs.batch import Episode
 from headstart.envs.observations import Observation
 from headstart.envs.task import Task
 from headstart.learning.policies import Decision, Policy
+from headstart.learning.schedules import ENOUGH_REWARDS
 from headstart.learning.state import Stateful
 from headstart.settings.schema import Settings
-
-ENOUGH_REWARDS = 30
 
 
 def burst_lengths(longest: int, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from headstart.envs.observations import Observation
+from headstart.learning.schedules import ENOUGH_REWARDS
 from headstart.learning.state import Ring, Stateful
 
 BUCKETS = 2**18  # frames that share one share their count
@@ -18,16 +19,21 @@ class Novelty(Stateful):
     It is worked out when the transition is sampled, so old transitions do not go on paying for what is now familiar.
     """
 
-    saved_attributes = ("buckets", "visits")
+    saved_attributes = ("buckets", "visits", "rewards_found", "search_steps")
 
     def __init__(self, bonus: float, size: int, device: torch.device) -> None:
         self.buckets = Ring(size, (), "int64", device)  # of each transition
         self.visits = torch.zeros(BUCKETS, device=device)
         self.size = torch.tensor(bonus, device=device)  # it may fade, and a recorded update has to see that
+        self.rewards_found = 0
+        self.search_steps = 0  # that it took to find enough rewards, or has taken so far
 
-    def count(self, frames: Observation) -> None:
+    def count(self, frames: Observation, rewards: np.ndarray) -> None:
         """`frames` is where the newest transitions led."""
         first = self.buckets.written
+        if self.rewards_found < ENOUGH_REWARDS:
+            self.rewards_found += int(np.count_nonzero(rewards))
+            self.search_steps = first + len(rewards)
         self.buckets.append(
             np.array(
                 [

@@ -114,7 +114,7 @@ class Replay(Stateful):
         for name, ring in self.frames.items():
             ring.append(transition.next_frames[name])
         if self.novelty:
-            self.novelty.count(transition.next_frames)
+            self.novelty.count(transition.next_frames, transition.reward)
         self.histories[envs], self.episode_begins[envs] = frames[:, 1:], 0
         self._evict()
 

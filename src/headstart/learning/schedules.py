@@ -3,6 +3,7 @@
 from headstart.settings.schema import Settings
 
 FIRST_N_STEP, FIRST_GAMMA = 10, 0.97
+ENOUGH_REWARDS = 30  # to learn from. The search for rewards goes on until there are as many
 
 
 def linear(step: int, start: float, end: float, steps: int) -> float:
@@ -27,6 +28,7 @@ def horizon(step: int, settings: Settings) -> tuple[int, float]:
 
 
 def novelty_bonus(step: int, settings: Settings) -> float:
+    """`step` counts from when enough rewards were found."""
     steps = settings.novelty_steps
     return linear(step, settings.novelty_bonus, 0.0, steps) if steps else settings.novelty_bonus
 

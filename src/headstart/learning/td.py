@@ -48,7 +48,7 @@ class TDLoss(LossTerm):
         if self.reward_scale:
             self.reward_scale.apply(self.columns)
         if self._novelty:
-            self._novelty.size.fill_(self.novelty_bonus(step))
+            self._novelty.size.fill_(self.novelty_bonus(max(0, step - self._novelty.search_steps)))
         if self._horizon is not None:
             n_step, gamma = self.horizon(step)
             upload(np.array([n_step, gamma / (self._settings.gamma or 1)], np.float32), self._horizon)

@@ -126,7 +126,7 @@ _FAST: dict[Kind, Values] = {
 # In a grid world many actions change nothing. Under a gamma of 0.99 they are within 1% of the best, which is less than
 # the noise of learning, and a greedy agent stands still. Rewards there are rare and frames recur, so novelty pays.
 FOR_CATEGORIES: dict[str, Values] = {
-    "fast": {"encoder": "cells", "gamma": 0.95, "epsilon_tail": None, "novelty_bonus": 0.1, "novelty_steps": 100_000},
+    "fast": {"encoder": "cells", "gamma": 0.95, "epsilon_tail": None, "novelty_bonus": 0.1, "novelty_steps": 50_000},
     "paper": {"encoder": "tiles"},
 }
 

@@ -127,7 +127,7 @@ class Settings(Frozen):
     epsilon_tail: Annotated[Fraction | None, RL_ONLY] = None
     hold_steps: Annotated[Count, RL_ONLY] = 0
     novelty_bonus: Annotated[Rate, RL_ONLY] = 0.0
-    novelty_steps: Annotated[PositiveCount | None, Length(0.5), RL_ONLY] = None
+    novelty_steps: Annotated[PositiveCount | None, Length(0.3), RL_ONLY] = None
 
     # Evaluation
     eval_every: Annotated[PositiveCount, Length(), EVALUATION] = 5_000
