@@ -26,6 +26,7 @@ MOST_SECONDS = 0.3
 SLOW_STEP_SECONDS = 0.001
 OBSERVED_STEPS = np.array([*range(32), *range(32, MOST_STEPS, 7)])
 SAMPLED_EPISODES, SAMPLED_STEPS = 16, 8
+WALK_STEPS, CONFIRMATIONS = 50, 40  # of each episode; and the repeats that show that one frame suffices
 SUMS = 8  # an observation of more numbers is kept as this many weighted sums
 
 # Another machine rounds differently, and chaotic dynamics make that grow. Errors are shares of a value's range.
@@ -165,19 +166,43 @@ def play(name: str, env: gym.Env[Any, Any]) -> Trace:
 
 def sample_observations(name: str, env: gym.Env[Any, Any]) -> list[Any]:
     """From the first steps of several episodes. Unlike a trace, they do not depend on how quick the env is."""
-    space, rng, seen = interface.action_space(name, env), np.random.RandomState(0), []
     with seeded_globals():
-        for seed in range(SAMPLED_EPISODES):
-            observation, info = env.reset(seed=seed)
-            seen.append(copy.deepcopy(observation))
-            with suppress(Exception):  # the run will meet that fault, and report it
-                for _ in range(SAMPLED_STEPS):
-                    action = int(rng.choice(np.flatnonzero(space.legal(mask_of(env, info)))))
-                    observation, _, terminated, truncated, info = env.step(space.action(action))
-                    seen.append(copy.deepcopy(observation))
-                    if terminated or truncated:
-                        break
-    return seen
+        return [copy.deepcopy(each) for _, each in _random_play(name, env, SAMPLED_EPISODES, SAMPLED_STEPS)]
+
+
+def one_frame_suffices(name: str, env: gym.Env[Any, Any]) -> bool:
+    """Whether a frame and an action always lead to the same next frame, however play came to that frame."""
+    outcomes: dict[int, dict[int, tuple[int, int]]] = {}  # by frame and action: the frame before, and the one after
+    before = now = confirmations = 0
+    with seeded_globals():
+        for step, (action, observation) in enumerate(_random_play(name, env, MOST_STEPS, WALK_STEPS)):
+            after = zlib.crc32(_numbers(env.observation_space, observation))
+            if action is not None:
+                known = outcomes.setdefault(now, {})
+                first_before, first_after = known.setdefault(action, (before, after))
+                if first_after != after:
+                    return False
+                # Where no action makes a difference, as in a game's opening scene, play has yet to begin.
+                confirmations += first_before != before and any(other != after for _, other in known.values())
+            if confirmations == CONFIRMATIONS or step > (MOST_STEPS if confirmations else 2 * WALK_STEPS):
+                break
+            before, now = after if action is None else now, after
+    return confirmations == CONFIRMATIONS
+
+
+def _random_play(name: str, env: gym.Env[Any, Any], episodes: int, steps: int) -> Iterator[tuple[int | None, Any]]:
+    """Each observation of the start of several episodes, with the action that led to it."""
+    space, rng = interface.action_space(name, env), np.random.RandomState(0)
+    for seed in range(episodes):
+        observation, info = env.reset(seed=seed)
+        yield None, observation
+        with suppress(Exception):  # the run will meet that fault, and report it
+            for _ in range(steps):
+                action = int(rng.choice(np.flatnonzero(space.legal(mask_of(env, info)))))
+                observation, _, terminated, truncated, info = env.step(space.action(action))
+                yield action, observation
+                if terminated or truncated:
+                    break
 
 
 def _episodes(action_count: int) -> Iterator[list[int]]:

@@ -29,7 +29,7 @@ from headstart.envs.observations import (
     flat_format,
     frame_format,
 )
-from headstart.envs.probe import Probe, Trace, play, sample_observations
+from headstart.envs.probe import Probe, Trace, one_frame_suffices, play, sample_observations
 from headstart.envs.stepping import AsyncEnv, EnvFactory, InProcessEnv
 from headstart.envs.trees import difference_between, formats_of
 from headstart.errors import UsageError
@@ -53,6 +53,7 @@ class Task(Frozen):
     other_frames: dict[str, FrameFormat] = Field(default_factory=dict)  # of the rest of it
     left_out: tuple[str, ...] = ()  # its text that never changed
     masked: bool = False  # whether the env says which actions are legal
+    one_frame_suffices: bool = False  # whether it is a lone image that shows all that a stack would
     actions: tuple[str, ...]  # "0", "1", ... where the env does not name them
     first_action: int = 0
     joint_actions: ActionSpace | None = None  # where an action has several entries
@@ -279,6 +280,7 @@ def _probed_task(
             trace, samples = play(name, env), cache(partial(sample_observations, name, env))
             others, left_out = formats_of(env.observation_space, image_layout, not is_maze, samples)
             check_declared_scale(frames := others.pop(FRAME), trace.first_observation)
+            suffices = frames.is_image and not (others or is_maze) and one_frame_suffices(name, env)
             first = {"first": frames.frame(trace.first_observation)}
         # What a second env does differently is left to chance, and says nothing of the task.
         with closing(_wrapped(make_env(), wrappers)) as second:
@@ -297,6 +299,7 @@ def _probed_task(
         frames=frames,
         other_frames=others,
         masked=trace.masked,
+        one_frame_suffices=suffices,
         left_out=tuple(left_out),
         actions=actions,
         first_action=space.starts[0] if space.shape is None else 0,

@@ -51,7 +51,7 @@ def _fits(source: Source, run: Run) -> bool:
     if not _has_weights_to_offer(source):
         return False
     ours, theirs = (
-        spec.model_dump(exclude={"tasks", "actions"})
+        spec.model_dump(exclude={"tasks", "actions", "stack"})
         for spec in (column_spec(run.task, run.settings), source.network.top.spec)
     )
-    return ours == theirs
+    return ours == theirs and run.settings.frame_stack >= source.network.stack

@@ -105,8 +105,18 @@ def task_settings(
 ) -> Settings:
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
     defaults = {**budget, **method.defaults_for(sources)}
+    stacks = [source.network.stack for source in sources if "network" in source.offers]
+    if task.one_frame_suffices and max(stacks, default=1) > 1:  # a source's weights need all the frames that they read
+        defaults = {"frame_stack": max(stacks)} | defaults
+    elif defaults.get("frame_stack") == 1 and not task.one_frame_suffices and any(map(_needed_no_stack, sources)):
+        del defaults["frame_stack"]  # this task may have motion to see
     settings = resolve(task.kind, preset, given, defaults, method.settings, _for_parts(task, preset))
     return _with_episode_cap(settings, [task], {*given, *defaults})
+
+
+def _needed_no_stack(source: Source) -> bool:
+    spec = source.network.top.spec if "network" in source.offers else None
+    return bool(spec and spec.tasks[0].one_frame_suffices and not spec.user_module)
 
 
 def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any]) -> Settings:
@@ -115,13 +125,15 @@ def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any
     steps = given.get("steps", given.get("distill_steps", usual.distill_steps))
     defaults = {"steps": steps, "distill_steps": steps, "warmup_steps": 0}
     defaults |= {f"distill_{name}": value for name, value in given.items() if f"distill_{name}" in SETTING_NAMES}
-    settings = resolve(tasks[0].kind, preset, given, defaults, for_parts=_for_parts(tasks[0], preset))
+    typical = tasks[0].model_copy(update={"one_frame_suffices": all(task.one_frame_suffices for task in tasks)})
+    settings = resolve(typical.kind, preset, given, defaults, for_parts=_for_parts(typical, preset))
     return _with_episode_cap(settings, tasks, given)
 
 
 def _for_parts(task: Task, preset: str) -> dict[str, Any]:
-    # A vector beside a picture usually holds what a stack would show, and older frames are then only more to memorise.
-    stack = {"frame_stack": 1} if "vector" in task.other_frames else {}
+    # Older frames that show nothing new are only more to memorise. A vector beside a picture usually shows the same.
+    is_enough = "vector" in task.other_frames or (task.one_frame_suffices and preset == "fast")
+    stack = {"frame_stack": 1} if is_enough else {}
     # The network does not see a mask, so what is lowered as second best here may be the best legal action elsewhere.
     gap = {"action_gap": 0} if task.masked else {}
     return stack | (FOR_CATEGORIES.get(preset, {}) if task.frames.categories else _for_images(task, preset)) | gap

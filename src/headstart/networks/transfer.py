@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from headstart.envs.observations import FrameFormat
 from headstart.envs.task import Task
@@ -56,10 +57,20 @@ def frozen_columns(sources: Iterable[Network]) -> list[FrozenColumn]:
     return frozen
 
 
+def weights_for(source: Column, target: Column) -> dict[str, Tensor]:
+    """The source's, by name. Where the target reads a deeper stack, the older frames have weights of 0."""
+    weights: dict[str, Tensor] = dict(source.named_parameters())
+    if (older := target.spec.stack - source.spec.stack) > 0 and not source.spec.user_module:
+        first = weights[name := f"layers.{source.spec.layers[0].name}.weight"]
+        by_frame = first.view(-1, source.spec.stack, source.spec.input_shape[-1] // source.spec.stack)
+        weights[name] = F.pad(by_frame, (0, 0, older, 0)).view(*first.shape[:-1], -1)
+    return weights
+
+
 @torch.no_grad()
 def copy_layers(source: Column, target: Column, layers: Iterable[str]) -> None:
     """Copy layers by name, with their adapters. A head keeps the value of each action that matches."""
-    theirs, layers = dict(source.named_parameters()), list(layers)
+    theirs, layers = weights_for(source, target), list(layers)
     for ours, constant in zip(target.buffers_of(layers).values(), source.buffers_of(layers).values(), strict=True):
         ours.copy_(constant)
     if HEAD in layers:
@@ -80,7 +91,7 @@ def copy_policy(student: Column, target: Column, temperature: float) -> None:
 
 
 def check_can_copy(name: str, source: Column, target: Column, layers: Iterable[str]) -> None:
-    theirs = dict(source.named_parameters())
+    theirs = weights_for(source, target)
     for key, ours in target.parameters_of(layers).items():
         first_axis = 1 if key.startswith(OUTPUT_WEIGHTS) else 0
         if key not in theirs or theirs[key].shape[first_axis:] != ours.shape[first_axis:]:

@@ -9,11 +9,11 @@ from headstart.networks.actions import match_actions
 from headstart.networks.layers import initialise
 from headstart.networks.network import Network
 from headstart.networks.spec import HEAD, column_spec
-from headstart.networks.transfer import check_can_see, check_frozen_laterals, fresh_network, frozen_columns
+from headstart.networks.transfer import check_can_see, check_frozen_laterals, fresh_network, frozen_columns, weights_for
 from headstart.training.phases import Do, Phase
 from headstart.training.run import Run
 
-READING = ("frame_shape", "stack", "scaling", "activation", "layer_norm")
+READING = ("frame_shape", "scaling", "activation", "layer_norm")
 
 
 def progressive_network(run: Run, sources: Mapping[str, Network]) -> Network:
@@ -46,7 +46,7 @@ def warm_start(run: Run, network: Network) -> list[Phase]:
     settings, top, last = run.settings, network.top, network.all_columns[-2]
     if not settings.warm_column or settings.random_columns or settings.laterals != "adapter":
         return []
-    theirs, ours = (dict(column.named_parameters()) for column in (last, top))
+    theirs, ours = weights_for(last, top), dict(top.named_parameters())
 
     def own_weights(layer: str) -> list[str]:
         return [name for name in top.parameters_of([layer]) if not name.startswith("adapters.")]
@@ -64,8 +64,9 @@ def warm_start(run: Run, network: Network) -> list[Phase]:
 
     @torch.no_grad()
     def warm_column() -> None:
+        trained = weights_for(last, top)
         for name in (name for layer in copied for name in own_weights(layer)):
-            top.get_parameter(name).copy_(last.get_parameter(name))
+            top.get_parameter(name).copy_(trained[name])
         for weights in (each for name, each in top.adapters.named_parameters() if ".u." in name):
             weights.zero_()
         if HEAD in copied and settings.scale_rewards:
