@@ -87,6 +87,18 @@ def test_a_guide_stands_down_once_the_student_beats_random_play_or_has_a_sources
     assert not is_guided()
 
 
+@pytest.mark.parametrize(
+    ("copied", "from_logits", "lead"), [([], False, 0.3), (["head"], True, 0.3), (["head"], False, 0.15)]
+)
+def test_the_least_pull_on_a_sources_values_fades_with_the_students_episodes(copied, from_logits, lead):
+    trial, task = judged({RANDOM: [0, 1], 0: [8, 9]}), open_task(CORRIDOR)
+    while trial.student_episodes < 100:
+        trial.note(0, 9, 0)
+    student = Greedy(fresh_network(column_spec(task, Settings()), 0), Compute(CPU, "float32", False))
+    student.network.inheritance.copied, student.network.inheritance.head_from_logits = copied, from_logits
+    assert Mentored(student, [student], trial, task, Settings(), 100).lead(0) == lead
+
+
 def test_the_pull_grows_with_the_td_error_only_up_to_a_quarter_of_the_rewards_size():
     def pull(error):
         values = torch.zeros(1, 2, requires_grad=True)

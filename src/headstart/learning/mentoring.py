@@ -24,6 +24,7 @@ from headstart.networks.network import Network
 from headstart.settings.schema import Settings
 
 LEAST_LEAD = 0.3  # at first, however well the student plays: its values are not yet ready to stand alone
+VARIED_EPISODES = 200  # a source's values are ready once the replay has so many, and a pull then only holds them back
 ERROR_SMOOTHING = 0.01
 LARGEST_UNIT = 0.25  # of the root mean square of the rewards
 GUIDED_SHARE = 0.5  # of the episodes, at first. It falls to 0 halfway through the run
@@ -52,9 +53,13 @@ class Mentored(Policy, Stateful):
         """How strongly the student is pulled towards the advice, from 0 to 1."""
         if not self.trial.may_teach:
             return 0.0
+        inheritance = self._student.network.inheritance
         if (lead := self.trial.lead()) is None:  # a student that has a source's weights is known to be level with it
-            lead = 0.0 if self._student.network.inheritance.copied else 1.0
-        return max(lead, schedules.linear(step, LEAST_LEAD, 0, self._fade_steps))
+            lead = 0.0 if inheritance.copied else 1.0
+        least = schedules.linear(step, LEAST_LEAD, 0, self._fade_steps)
+        if inheritance.has_values:
+            least = min(least, schedules.linear(self.trial.student_episodes, LEAST_LEAD, 0, VARIED_EPISODES))
+        return max(lead, least)
 
     def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
         players = np.where(self._guided(step, rng), self.trial.best or 0, self.trial.players)

@@ -24,7 +24,17 @@ class Trial(Stateful):
     The student plays in every env that the trial does not need.
     """
 
-    saved_attributes = ("players", "rounds", "begun", "results", "recent", "ended_at", "best", "beats_random")
+    saved_attributes = (
+        "players",
+        "rounds",
+        "begun",
+        "results",
+        "recent",
+        "student_episodes",
+        "ended_at",
+        "best",
+        "beats_random",
+    )
 
     def __init__(self, source_count: int, num_envs: int, longest: int) -> None:
         """No new round begins after `longest` steps."""
@@ -36,6 +46,7 @@ class Trial(Stateful):
         self.rounds, self.begun = 1, num_envs
         self.results: list[tuple[int, float]] = []  # the player and the score
         self.recent: list[float] = []  # the student's scores
+        self.student_episodes = 0
         self.ended_at: int | None = None
         self.best: int | None = None  # stays None if every source is clearly worse than random play
         self.beats_random = False
@@ -56,6 +67,7 @@ class Trial(Stateful):
         """An episode has ended, and that env gets its next player."""
         if (player := self.players[env_index]) == STUDENT:
             self.recent = [*self.recent, score][-RECENT_EPISODES:]
+            self.student_episodes += 1
         else:
             self.results.append((player, score))
         if self.ended_at is None and self._round_is_over():

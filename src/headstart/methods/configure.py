@@ -131,9 +131,8 @@ def student_settings(tasks: Sequence[Task], preset: str, given: Mapping[str, Any
 
 
 def _for_parts(task: Task, preset: str) -> dict[str, Any]:
-    # Older frames that show nothing new are only more to memorise. A vector beside a picture usually shows the same.
-    is_enough = "vector" in task.other_frames or (task.one_frame_suffices and preset == "fast")
-    stack = {"frame_stack": 1} if is_enough else {}
+    # A vector beside a picture usually holds what a stack would show, and older frames are then only more to memorise.
+    stack = {"frame_stack": 1} if "vector" in task.other_frames else {}
     # The network does not see a mask, so what is lowered as second best here may be the best legal action elsewhere.
     gap = {"action_gap": 0} if task.masked else {}
     return stack | (FOR_CATEGORIES.get(preset, {}) if task.frames.categories else _for_images(task, preset)) | gap
@@ -143,7 +142,8 @@ def _for_images(task: Task, preset: str) -> dict[str, Any]:
     if (task.kind, preset) != ("image", "fast"):
         return {}
     small = presets.FOR_SMALL_IMAGES if max(task.frames.shape[:2]) <= presets.LARGEST_SMALL_IMAGE else {}
-    return small | ({"gamma": presets.gamma_within(task.time_limit)} if task.time_limit else {})
+    still = presets.FOR_STILL_SCENES if task.one_frame_suffices else {}
+    return small | still | ({"gamma": presets.gamma_within(task.time_limit)} if task.time_limit else {})
 
 
 def _with_episode_cap(settings: Settings, tasks: Sequence[Task], chosen: Container[str]) -> Settings:

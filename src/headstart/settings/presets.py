@@ -145,6 +145,8 @@ FOR_SMALL_IMAGES: Values = {
     "practice_samples": 30_000,
     "practice_updates": 8_000,
 }
+# Where one frame suffices, older ones are only more to memorise, and a move that is repeated is wasted.
+FOR_STILL_SCENES: Values = {"frame_stack": 1, "break_loops": True, "epsilon_end": 0.1}
 HORIZONS_IN_AN_EPISODE, LEAST_GAMMA = 2.5, 0.9
 
 _PLAIN_DQN: Values = {

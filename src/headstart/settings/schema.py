@@ -126,6 +126,7 @@ class Settings(Frozen):
     epsilon_steps: Annotated[PositiveCount, Length(0.5), RL_ONLY] = 15_000
     epsilon_tail: Annotated[Fraction | None, RL_ONLY] = None
     hold_steps: Annotated[Count, RL_ONLY] = 0
+    break_loops: Annotated[bool, RL_ONLY] = False
     novelty_bonus: Annotated[Rate, RL_ONLY] = 0.0
     novelty_steps: Annotated[PositiveCount | None, Length(0.3), RL_ONLY] = None
 

@@ -6,6 +6,7 @@ from functools import partial
 from headstart.learning import schedules
 from headstart.learning.holding import Holding
 from headstart.learning.learner import LossTerm
+from headstart.learning.loop_breaking import LoopBreaking
 from headstart.learning.policies import EpsilonGreedy, Greedy, Policy
 from headstart.learning.td import QLearner
 from headstart.methods.parts.normalise import fit_normalisers, input_range
@@ -50,6 +51,8 @@ def dqn_phases(
     holds = settings.hold_steps and not run.task.masked
     holding = run.keep("holding", Holding(policy, run.task, settings)) if holds else None
     policy = holding or policy
+    if settings.break_loops:
+        policy = run.keep("loop_breaking", LoopBreaking(policy, run.task, settings.num_envs))
     actor = Actor(run, run.task, TRAINING, policy, network.stack, "replay_size", settings.novelty_bonus)
     learner = QLearner(network, actor.replay, settings, run.compute, run.rng("replay"), terms or {})
     frozen = top.select(settings.freeze)

@@ -1,11 +1,16 @@
-"""Images are stacked unless play shows that one frame is enough, and sources fit either way."""
+"""Images in which nothing moves but the agent: they are not stacked, sources fit either way, and loops are broken."""
+
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from probes import TINY_CNN
+from probes import TINY_CNN, assert_twins, saved_state
 
 import headstart
+from headstart.envs.task import open_task
+from headstart.learning.loop_breaking import LoopBreaking
+from headstart.learning.policies import Decision, Policy
 
 
 class Dot(gym.Env):
@@ -76,3 +81,29 @@ def test_a_source_with_a_stack_keeps_it_on_a_task_that_needs_none(tmp_path, meth
     source = trained(sliding, tmp_path / "source")
     agent = trained(Dot, tmp_path / "new", method=method, sources=[source], distill_steps=32)
     assert agent.network.top.spec.stack == 4
+
+
+def test_only_a_move_that_the_episode_has_made_gives_way():
+    class Left(Policy):
+        def decide(self, observation, step, rng):
+            return lambda: Decision(np.zeros(200, int), np.zeros(200, bool), {})
+
+    policy, rng = LoopBreaking(Left(), open_task(Dot), 200), np.random.default_rng(0)
+
+    def share_that_strays(frame):
+        actions, exploratory, _ = policy.decide({"frame": np.full((200, 1, 2), frame)}, 0, rng)()
+        assert exploratory.tolist() == (actions != 0).tolist()
+        return actions.mean()
+
+    assert [share_that_strays(frame) for frame in (1, 2, 1)] == [0, 0, pytest.approx(0.5, abs=0.1)]
+    for index in range(200):
+        policy.episode_ended(SimpleNamespace(env_index=index), 0)
+    assert share_that_strays(2) == 0
+
+
+def test_a_run_that_breaks_loops_resumes_exactly(tmp_path):
+    given = TINY_CNN | {"steps": 200, "epsilon_start": 0, "epsilon_end": 0}
+    straight = headstart.train(Dot, tmp_path / "straight", **given)
+    headstart.train(Dot, tmp_path / "resumed", callback=lambda event: event.step < 100, **given)
+    assert_twins(straight, headstart.train(Dot, tmp_path / "resumed"))
+    assert "loop_breaking" in saved_state(straight)
