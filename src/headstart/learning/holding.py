@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from headstart.envs.actions import random_actions
-from headstart.envs.batch import Episode
 from headstart.envs.observations import Observation
 from headstart.envs.task import Task
-from headstart.learning.policies import Decision, Policy
+from headstart.learning.policies import Decision, Policy, Wrapping
 from headstart.learning.schedules import ENOUGH_REWARDS
 from headstart.learning.state import Stateful
 from headstart.settings.schema import Settings
@@ -19,7 +18,7 @@ def burst_lengths(longest: int, count: int, rng: np.random.Generator) -> np.ndar
     return ((longest + 1) ** rng.random(count)).astype(int)
 
 
-class Holding(Policy, Stateful):
+class Holding(Wrapping, Stateful):
     """A new random action at each step goes nowhere. If the warm-up earns no reward, half of the envs hold theirs.
 
     They do so until there are enough rewards to learn from.
@@ -28,8 +27,8 @@ class Holding(Policy, Stateful):
     saved_attributes = ("rewards_wanted", "actions", "steps_left")
 
     def __init__(self, policy: Policy, task: Task, settings: Settings) -> None:
-        self._policy, self._action_count, self._settings = policy, len(task.actions), settings
-        self.stack, self.extras, self.network = policy.stack, policy.extras, policy.network
+        super().__init__(policy)
+        self._action_count, self._settings = len(task.actions), settings
         self.rewards_wanted: int | None = None  # None until the warm-up has shown whether any are
         self.actions, self.steps_left = np.zeros((2, (settings.num_envs + 1) // 2), int)
 
@@ -52,9 +51,3 @@ class Holding(Policy, Stateful):
             return Decision(np.r_[self.actions, actions[count:]], np.r_[[True] * count, exploratory[count:]], extras)
 
         return decision
-
-    def episode_ended(self, episode: Episode, step: int) -> None:
-        self._policy.episode_ended(episode, step)
-
-    def scalars(self, step: int) -> dict[str, float]:
-        return self._policy.scalars(step)

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from headstart.envs.actions import random_actions
 from headstart.envs.batch import Episode
-from headstart.envs.observations import MASK, Observation
+from headstart.envs.observations import Observation
 from headstart.envs.task import Task
 from headstart.learning import losses, schedules
 from headstart.learning.holding import burst_lengths
 from headstart.learning.learner import LossTerm, Outputs
-from headstart.learning.policies import TEACHER_LOGITS, Decision, Greedy, Policy
+from headstart.learning.policies import TEACHER_LOGITS, Decision, Greedy, Policy, legal_at_random
 from headstart.learning.replay import Transitions
 from headstart.learning.samplers import Batch
 from headstart.learning.state import Stateful
@@ -63,8 +62,7 @@ class Mentored(Policy, Stateful):
 
     def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
         players = np.where(self._guided(step, rng), self.trial.best or 0, self.trial.players)
-        legal = observation[MASK][:, -1] if MASK in observation else None
-        random = random_actions(self._action_count, legal, len(players), rng)
+        random = legal_at_random(observation, self._action_count, rng)
         exploratory = (rng.random(len(players)) < self.scalars(step)["epsilon"]) | (players == RANDOM)
         teacher = self._teacher(step)
         asked = sorted({*players[players >= 0].tolist(), *([] if teacher is None else [teacher])})

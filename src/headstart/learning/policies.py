@@ -49,6 +49,25 @@ class Policy:
         return {}
 
 
+class Wrapping(Policy):
+    """It changes some of another policy's actions, and is otherwise that policy."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.stack, self.extras, self.network = policy.stack, policy.extras, policy.network
+
+    def episode_ended(self, episode: Episode, step: int) -> None:
+        self._policy.episode_ended(episode, step)
+
+    def scalars(self, step: int) -> dict[str, float]:
+        return self._policy.scalars(step)
+
+
+def legal_at_random(observation: Observation, action_count: int, rng: np.random.Generator) -> np.ndarray:
+    legal = observation[MASK][:, -1] if MASK in observation else None
+    return random_actions(action_count, legal, len(observation[FRAME]), rng)
+
+
 class Greedy(Policy):
     network: Network
 
@@ -98,10 +117,8 @@ class EpsilonGreedy(Policy):
         self._epsilon = epsilon if greedy else 1.0
 
     def decide(self, observation: Observation, step: int, rng: np.random.Generator) -> Callable[[], Decision]:
-        exploratory = rng.random(count := len(observation[FRAME])) < self.scalars(step)["epsilon"]
-        random = random_actions(
-            self._action_count, observation[MASK][:, -1] if MASK in observation else None, count, rng
-        )
+        exploratory = rng.random(len(observation[FRAME])) < self.scalars(step)["epsilon"]
+        random = legal_at_random(observation, self._action_count, rng)
         if self._greedy is None or exploratory.all():
             return lambda: Decision(random, exploratory, {})
         greedy = self._greedy.decide(observation, step, rng)
