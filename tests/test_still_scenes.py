@@ -14,13 +14,16 @@ from headstart.learning.policies import Decision, Policy
 
 
 class Dot(gym.Env):
-    """A dot on a line. With `inertia` it also goes on as it last moved; for `opening` steps it ignores the actions."""
+    """A dot on a line. With `inertia` it also goes on as it last moved, once the first `steady` steps are over.
+
+    For `opening` steps it ignores the actions.
+    """
 
     observation_space = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8)
     action_space = gym.spaces.Discrete(2)
 
-    def __init__(self, inertia=False, opening=0):
-        self.inertia, self.opening = inertia, opening
+    def __init__(self, inertia=False, opening=0, steady=0):
+        self.inertia, self.opening, self.steady = inertia, opening, steady
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -33,7 +36,8 @@ class Dot(gym.Env):
             self.place = min(self.steps, 8)
         else:
             move = 2 * int(action) - 1
-            self.place, self.speed = np.clip(self.place + move + self.inertia * self.speed, 0, 8), move
+            slide = self.speed if self.inertia and self.steps > self.steady else 0
+            self.place, self.speed = np.clip(self.place + move + slide, 0, 8), move
         return self.picture(), float(self.place == 8), False, self.steps >= 80, {}
 
     def picture(self):
@@ -56,6 +60,7 @@ def trained(env, out, **more):
         (Dot, {}, 1),
         (sliding, {}, 4),
         (lambda: Dot(inertia=True, opening=60), {}, 4),
+        (lambda: Dot(inertia=True, steady=60), {}, 4),
         (Dot, {"frame_stack": 3}, 3),
         (Dot, {"preset": "paper", "warmup_steps": 8}, 4),
     ],

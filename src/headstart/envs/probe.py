@@ -3,6 +3,7 @@
 import base64
 import copy
 import itertools
+import math
 import statistics
 import time
 import zlib
@@ -173,21 +174,30 @@ def sample_observations(name: str, env: gym.Env[Any, Any]) -> list[Any]:
 def one_frame_suffices(name: str, env: gym.Env[Any, Any]) -> bool:
     """Whether a frame and an action always lead to the same next frame, however play came to that frame."""
     outcomes: dict[int, dict[int, tuple[int, int]]] = {}  # by frame and action: the frame before, and the one after
-    before = now = confirmations = 0
-    with seeded_globals():
-        for step, (action, observation) in enumerate(_random_play(name, env, MOST_STEPS, WALK_STEPS)):
+
+    def confirmations_in_episodes_of(steps: int) -> Iterator[float]:
+        """The count so far, after each step. One contradiction outweighs them all."""
+        before = now = count = 0
+        for action, observation in itertools.islice(_random_play(name, env, MOST_STEPS, steps), MOST_STEPS):
             after = zlib.crc32(_numbers(env.observation_space, observation))
             if action is not None:
                 known = outcomes.setdefault(now, {})
                 first_before, first_after = known.setdefault(action, (before, after))
                 if first_after != after:
-                    return False
+                    yield -math.inf
+                    return
                 # Where no action makes a difference, as in a game's opening scene, play has yet to begin.
-                confirmations += first_before != before and any(other != after for _, other in known.values())
-            if confirmations == CONFIRMATIONS or step > (MOST_STEPS if confirmations else 2 * WALK_STEPS):
-                break
+                count += first_before != before and any(other != after for _, other in known.values())
+            yield count
             before, now = after if action is None else now, after
-    return confirmations == CONFIRMATIONS
+
+    with seeded_globals():
+        for step, count in enumerate(confirmations_in_episodes_of(WALK_STEPS)):
+            if count == CONFIRMATIONS:
+                return min(confirmations_in_episodes_of(MOST_STEPS)) >= 0  # things may begin to move only later
+            if not count and step > 2 * WALK_STEPS:
+                break
+    return False
 
 
 def _random_play(name: str, env: gym.Env[Any, Any], episodes: int, steps: int) -> Iterator[tuple[int | None, Any]]:
