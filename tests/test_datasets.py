@@ -158,6 +158,46 @@ def test_the_failures_in_a_log_are_not_cloned(saved):
     assert score(saved(log | {"rewards": np.r_[[1] * 24, [0] * failures]})) == 8
 
 
+def log_of(rule, steps=4_000, seed=0):
+    """`rule` has the observations, and an action for each that was drawn at random."""
+    rng = np.random.default_rng(seed)
+    seen = rng.normal(size=(steps, 4)) * [1e-3, 1, 1, 1e3]
+    return {"observations": seen, "actions": rule(seen, rng.integers(2, size=steps))}
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        log_of(lambda seen, drawn: seen[:, 0] > 0),
+        log_of(lambda seen, drawn: (seen[:, 0] > 0) ^ (seen[:, 1] > 0)),
+        log_of(lambda seen, drawn: np.where(seen[:, 2] > 1.3, 1, np.where(seen[:, 2] < -1.3, 0, drawn))),
+        log_of(lambda seen, drawn: drawn[::2].repeat(2)),
+        log_of(lambda seen, drawn: drawn | (np.arange(len(drawn)) % 4 == 0)),
+        log_of(lambda seen, drawn: drawn, steps=500),
+    ],
+    ids=["a tiny feature", "two features", "a fifth of the steps", "held", "biased", "too short to tell"],
+)
+def test_a_log_with_any_pattern_is_not_taken_for_random_play(saved, log):
+    assert not read(saved(log)).is_random_play
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_play_is_known_for_what_it_is(saved, seed):
+    assert read(saved(log_of(lambda seen, drawn: drawn, seed=seed))).is_random_play
+
+
+def test_a_log_of_random_play_costs_no_step(saved, tmp_path):
+    given = TINY_MLP | {"steps": 400}
+    given.pop("num_envs", None)
+    plain = headstart.train("CartPole-v1", tmp_path / "dqn", **given)
+    log = saved(log_of(lambda seen, drawn: drawn))
+    headstart.train("CartPole-v1", tmp_path / "auto", sources=[log], callback=lambda event: event.step < 200, **given)
+    run = headstart.train("CartPole-v1", tmp_path / "auto")
+    assert rows(tmp_path / "auto") == rows(tmp_path / "dqn")
+    assert run.score == plain.score
+    assert "goes on as dqn" in json.loads((tmp_path / "auto" / "summary.json").read_text())["choice"]
+
+
 def test_a_run_from_a_log_resumes_exactly(tmp_path):
     headstart.record("test_sources:balances", "CartPole-v1", out=(log := tmp_path / "log.npz"), episodes=2)
     straight = headstart.train("CartPole-v1", tmp_path / "straight", sources=log, steps=2000, **TINY_MLP)

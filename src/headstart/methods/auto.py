@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from headstart.learning.cloning import Clone
-from headstart.methods.parts import architecture_of, inherit, new_network
+from headstart.methods.parts import architecture_of, dqn_phases, inherit, new_network
 from headstart.methods.parts.mentor import Start, TeacherSettings, mentored_phases
 from headstart.methods.registry import method
 from headstart.networks.agent import Agent
 from headstart.networks.spec import column_spec
-from headstart.training.phases import Phase
+from headstart.training.phases import Do, Phase
 from headstart.training.run import Run
 from headstart.training.sources import Source
 
@@ -17,12 +17,16 @@ NUM_ENVS = 8  # each plays a whole episode before anything is known, so fewer ma
 
 
 def _defaults(sources: Sequence[Source]) -> dict[str, Any]:
+    if all(source.is_random_play for source in sources):
+        return {}
     agents = list(filter(_has_weights_to_offer, sources))
     return {"num_envs": NUM_ENVS} | (architecture_of(agents) if agents else {})
 
 
 @method("auto", sources="some", needs="policy", defaults=_defaults, settings=TeacherSettings)
 def auto(run: Run) -> list[Phase]:
+    if all(source.is_random_play for source in run.sources):
+        return [Do("start-up", lambda: _tell_of_random_play(run), "drop_sources"), *dqn_phases(run, new_network(run))]
     network, fresh, teachers, copying = new_network(run), new_network(run), [], []
     starts: dict[int | None, Start] = {}
     for index, source in enumerate(run.sources):
@@ -37,6 +41,13 @@ def auto(run: Run) -> list[Phase]:
         elif isinstance(teacher, Clone):
             starts[index] = Start(teacher.network, fresh)
     return [*copying, *mentored_phases(run, network, teachers, starts | {None: Start(fresh, fresh)})]
+
+
+def _tell_of_random_play(run: Run) -> None:
+    names = ", ".join(source.name for source in run.sources)
+    run.ledger.warn(f"The actions in {names} do not depend on what was seen, and each is as likely as any other.")
+    run.ledger.choice = "Random play has nothing to imitate, so the run goes on as dqn."
+    run.ledger.warn(run.ledger.choice)
 
 
 def _has_weights_to_offer(source: Source) -> bool:

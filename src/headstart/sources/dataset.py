@@ -17,6 +17,7 @@ from headstart.errors import UsageError, import_extra
 from headstart.learning.cloning import Clone
 from headstart.learning.device import Compute
 from headstart.learning.policies import Policy
+from headstart.learning.random_play import is_random_play
 from headstart.machine import check_memory
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import fresh_network
@@ -40,6 +41,7 @@ class Dataset(Source):
         observations, actions, episodes, rewards = self.transitions
         known = {"actions": actions, "episodes": episodes} | ({} if rewards is None else {"rewards": rewards})
         self._digest = storage.digest("", observations | known)
+        self.is_random_play = is_random_play(self.transitions, len(task.actions))
 
     def digest(self) -> str:
         return self._digest

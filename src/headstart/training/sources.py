@@ -30,6 +30,7 @@ class Source:
     network: Network
     transitions: Demonstrations
     features_matched: str | None = None  # how, if `fitted_to` had to
+    is_random_play = False  # whether it is known, before any trial, to have nothing to teach
     task: Task  # the one that it was made for
 
     def digest(self) -> str:
