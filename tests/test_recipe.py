@@ -70,6 +70,16 @@ def test_the_novelty_bonus_leaves_no_trace_once_it_has_faded(tmp_path):
         assert headstart.load(run).q_values(np.array([700], np.float32)).max() == pytest.approx(value, abs=0.2)
 
 
+def test_weights_decay_only_once_the_search_for_rewards_is_over(tmp_path):
+    def size_of_weights(reward, decay):
+        env, out = partial(Counter, reward=reward), tmp_path / f"{reward}-{decay}"
+        run = headstart.train(env, out, **TINY_MLP | {"steps": 400, "novelty_bonus": 1, "weight_decay": decay})
+        return sum(each.abs().sum().item() for each in headstart.load(run).network.top.layers.parameters())
+
+    assert size_of_weights(reward=0, decay=30) == size_of_weights(reward=0, decay=0)
+    assert size_of_weights(reward=1, decay=30) < size_of_weights(reward=1, decay=0) / 2
+
+
 def test_the_whole_atari_recipe_resumes_exactly(tmp_path):
     given = TINY_CNN | {"average_steps": 64, "target_sync_steps": 16, "horizon_steps": 200, "num_envs": 2}
     straight = headstart.train("ALE/Breakout-v5", tmp_path / "straight", steps=260, **given)

@@ -92,7 +92,7 @@ class Learner(Stateful):
         while self.updates < total:
             count = min(self.group_size, total - self.updates)
             draws = self.rng.random((6 if self.random_shifts else 2, count, self.batch_size))
-            self._call(update, draws, values, variant=len(self.optimizer.locked))
+            self._call(update, draws, values, variant=(len(self.optimizer.locked), self.optimizer.decay))
             self.updates += count
 
     def update(self, names: Sequence[str], draws: Tensor, values: Tensor) -> None:

@@ -28,10 +28,14 @@ class Novelty(Stateful):
         self.rewards_found = 0
         self.search_steps = 0  # that it took to find enough rewards, or has taken so far
 
+    @property
+    def is_searching(self) -> bool:
+        return self.rewards_found < ENOUGH_REWARDS
+
     def count(self, frames: Observation, rewards: np.ndarray) -> None:
         """`frames` is where the newest transitions led."""
         first = self.buckets.written
-        if self.rewards_found < ENOUGH_REWARDS:
+        if self.is_searching:
             self.rewards_found += int(np.count_nonzero(rewards))
             self.search_steps = first + len(rewards)
         self.buckets.append(

@@ -27,6 +27,7 @@ class Tensors(NamedTuple):
 
 class Optimizer(Stateful):
     saved_attributes = ("first_moments", "second_moments", "count", "locked", "loss")
+    decay = 0.0  # of the weights
 
     def __init__(self, module: nn.Module, max_grad_norm: float | None = None) -> None:
         self.parameters = {name: each for name, each in module.named_parameters() if each.requires_grad}
@@ -85,11 +86,11 @@ class Adam(Optimizer):
         self, module: nn.Module, max_grad_norm: float | None = None, epsilon: float = 1e-8, decay: float = 0.0
     ) -> None:
         super().__init__(module, max_grad_norm)
-        self._epsilon, self._decay = epsilon, decay
+        self._epsilon, self.decay = epsilon, decay
         self._kernel = _fused_adam if self.count.is_meta or _fused_adam_works(self.count.device) else _plain_adam
 
     def _apply(self, tensors: Tensors, rate: Tensor, excess: Tensor | None) -> None:
-        self._kernel(tensors, self.count, rate, excess, self._epsilon, self._decay)
+        self._kernel(tensors, self.count, rate, excess, self._epsilon, self.decay)
 
 
 def _fused_adam(

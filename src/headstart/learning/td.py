@@ -97,7 +97,7 @@ class QLearner(Learner):
         self.td.columns += [self.average.column] if self.average else []
         super().__init__(
             network,
-            Adam(network, settings.max_grad_norm, settings.adam_epsilon, settings.weight_decay)
+            Adam(network, settings.max_grad_norm, settings.adam_epsilon)
             if settings.optimizer == "adam"
             else CentredRMSProp(network, settings.batch_size, settings.max_grad_norm),
             [PrioritisedSampler(replay, settings.priority_exponent) if settings.prioritized else Sampler(replay)],
@@ -131,6 +131,9 @@ class QLearner(Learner):
 
     def _catch_up(self, step: int) -> None:
         assert self.updates_due
+        # Decay would wipe out the small differences in value by which novelty leads the search for rewards.
+        novelty = self.samplers[0].replay.novelty
+        self.optimizer.decay = 0.0 if novelty and novelty.is_searching else self._settings.weight_decay
         self.update_until(self.updates_due(step + self.steps_before), max(0, step))
 
     @property

@@ -125,8 +125,16 @@ _FAST: dict[Kind, Values] = {
 
 # In a grid world many actions change nothing. Under a gamma of 0.99 they are within 1% of the best, which is less than
 # the noise of learning, and a greedy agent stands still. Rewards there are rare and frames recur, so novelty pays.
+# Without decay, a network that has been paid for only some colours of key learns that the others are worthless.
 FOR_CATEGORIES: dict[str, Values] = {
-    "fast": {"encoder": "cells", "gamma": 0.95, "epsilon_tail": None, "novelty_bonus": 0.1, "novelty_steps": 50_000},
+    "fast": {
+        "encoder": "cells",
+        "gamma": 0.95,
+        "weight_decay": 0.5,
+        "epsilon_tail": None,
+        "novelty_bonus": 0.1,
+        "novelty_steps": 50_000,
+    },
     "paper": {"encoder": "tiles"},
 }
 
