@@ -290,3 +290,19 @@ def test_a_fault_ends_the_run_with_its_cause_and_a_good_checkpoint(tmp_path, mon
     assert json.loads((tmp_path / "broken/summary.json").read_text())["status"] == "failed"
     monkeypatch.setattr(Failing, "healthy", True)
     assert_twins(work(tmp_path / "straight", steps=200), work(tmp_path / "broken"))
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"replay_size": 60},
+        {"replay_size": 60, "frame_stack": 3},
+        {"novelty_bonus": 1, "novelty_steps": 100},
+    ],
+    ids=["eviction", "eviction of stacks", "novelty"],
+)
+def test_rounds_that_are_played_in_pieces_end_in_the_same_weights(tmp_path, more):
+    env = partial(Counter, lengths=(1, 2, 7, 3), starts=range(50), terminates=True)
+    given = TINY_MLP | {"steps": 200, "eval_episodes": 1, "threads": 1} | more
+    whole, in_pieces = (headstart.train(env, tmp_path / str(every), eval_every=every, **given) for every in (100, 5))
+    assert headstart.load(whole).digest() == headstart.load(in_pieces).digest()

@@ -32,12 +32,12 @@ class Novelty(Stateful):
     def is_searching(self) -> bool:
         return self.rewards_found < ENOUGH_REWARDS
 
-    def count(self, frames: Observation, rewards: np.ndarray) -> None:
+    def count(self, frames: Observation, rewards: np.ndarray, left_in_round: int) -> None:
         """`frames` is where the newest transitions led."""
         first = self.buckets.written
         if self.is_searching:
             self.rewards_found += int(np.count_nonzero(rewards))
-            self.search_steps = first + len(rewards)
+            self.search_steps = first + len(rewards) + left_in_round
         self.buckets.append(
             np.array(
                 [

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -68,6 +68,7 @@ class Replay(Stateful):
         "links",
         "values",
         "oldest_frame_needed",
+        "round_starts",
         "oldest",
         "span",
         "histories",
@@ -84,6 +85,9 @@ class Replay(Stateful):
         self.values = Fields(size, {"reward": 1, "discount": 1, **extras}, "float32", device)
         # By this or any later transition. It stays on the host, where eviction is decided.
         self.oldest_frame_needed = Ring(size, (), "int64", device if device.type == "meta" else torch.device("cpu"))
+        # The count of frames when each recent round began. Unlike a frame's own number, it is the same however a stop
+        # or an evaluation divided the round, so eviction is too.
+        self.round_starts = np.zeros(stack + 1, np.int64)
         self.oldest = 0
         self.span = torch.zeros(2, dtype=torch.int64, device=device)  # `oldest` and the count written, on the device
         self.histories = np.zeros((self.num_envs, stack), np.int64)  # the numbers of the frames in each env's stack
@@ -92,6 +96,10 @@ class Replay(Stateful):
 
     def __len__(self) -> int:
         return self.links.written - self.oldest
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        oldest_in_use = np.full_like(self.round_starts, state["histories"].min())
+        super().load_state_dict({"round_starts": oldest_in_use} | state)  # format 1 has none
 
     def begin_episode(self, env_index: int, frames: Observation) -> None:
         """Until an episode has enough frames of its own, its first one fills the stack."""
@@ -106,7 +114,9 @@ class Replay(Stateful):
         count, first, frame = len(transition.action), self.links.written % self.num_envs, self.frames[FRAME].written
         envs = slice(first, first + count)
         frames = np.column_stack([self.histories[envs], np.arange(frame, frame + count)])
-        self.oldest_frame_needed.append(np.full(count, self.histories.min()))
+        if not first:
+            self.round_starts = np.append(self.round_starts[1:], frame)
+        self.oldest_frame_needed.append(np.full(count, self.round_starts[0]))
         self.links.add(
             action=transition.action, stops_return=self.episode_begins[envs] | transition.off_policy, frames=frames
         )
@@ -114,7 +124,7 @@ class Replay(Stateful):
         for name, ring in self.frames.items():
             ring.append(transition.next_frames[name])
         if self.novelty:
-            self.novelty.count(transition.next_frames, transition.reward)
+            self.novelty.count(transition.next_frames, transition.reward, left_in_round=self.num_envs - envs.stop)
         self.histories[envs], self.episode_begins[envs] = frames[:, 1:], 0
         self._evict()
 
