@@ -125,7 +125,7 @@ _FAST: dict[Kind, Values] = {
 
 # In a grid world many actions change nothing. Under a gamma of 0.99 they are within 1% of the best, which is less than
 # the noise of learning, and a greedy agent stands still. Rewards there are rare and frames recur, so novelty pays.
-# Without decay, a network that has been paid for only some colours of key learns that the others are worthless.
+# A network that has been paid for only some colours of key can learn that the others are worthless. Decay resists that.
 FOR_CATEGORIES: dict[str, Values] = {
     "fast": {
         "encoder": "cells",
