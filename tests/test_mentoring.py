@@ -1,5 +1,7 @@
 """How sources are judged and used: the trial, the guide, the bound on the pull, and keeping a source's skill."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from headstart.learning.learner import Outputs
 from headstart.learning.mentoring import AdviceLoss, Mentored
 from headstart.learning.policies import Greedy
 from headstart.learning.trial import RANDOM, STUDENT, Trial
+from headstart.methods.configure import Request, new_config
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import fresh_network
 from headstart.settings.schema import Settings
@@ -41,6 +44,12 @@ def judged(scores_of, longest=1000):
 def test_a_trial_goes_on_only_while_its_result_is_unclear(scores, best, beats_random, is_quick):
     trial = judged(scores)
     assert (trial.best, trial.beats_random, trial.rounds == 1) == (best, beats_random, is_quick)
+
+
+@pytest.mark.parametrize(("env", "num_envs"), [("CartPole-v1", 8), ("ALE/Pong-v5", 4)])
+def test_auto_plays_fewer_envs_where_episodes_are_long(env, num_envs):
+    config, _ = new_config(Request(env=env, out=Path("unused"), sources=[lambda observation: 0]))
+    assert (config.method, config.settings["num_envs"]) == ("auto", num_envs)
 
 
 def test_doubt_ends_the_pull_but_does_not_promote_the_student():

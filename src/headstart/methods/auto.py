@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from headstart.envs.task import Task
 from headstart.learning.cloning import Clone
 from headstart.methods.parts import architecture_of, dqn_phases, inherit, new_network
 from headstart.methods.parts.mentor import Start, TeacherSettings, mentored_phases
@@ -13,17 +14,22 @@ from headstart.training.phases import Do, Phase
 from headstart.training.run import Run
 from headstart.training.sources import Source
 
-NUM_ENVS = 8  # each plays a whole episode before anything is known, so fewer make the trial cheaper
+# Each env plays a whole episode before anything is known, and another before the learner can show its level.
+NUM_ENVS, NUM_ENVS_ON_ATARI = 8, 4
 
 
-def _defaults(sources: Sequence[Source]) -> dict[str, Any]:
+def _architecture(sources: Sequence[Source]) -> dict[str, Any]:
+    agents = list(filter(_has_weights_to_offer, sources))
+    return architecture_of(agents) if agents else {}
+
+
+def _few_envs(task: Task, sources: Sequence[Source]) -> dict[str, Any]:
     if all(source.is_random_play for source in sources):
         return {}
-    agents = list(filter(_has_weights_to_offer, sources))
-    return {"num_envs": NUM_ENVS} | (architecture_of(agents) if agents else {})
+    return {"num_envs": NUM_ENVS_ON_ATARI if task.kind == "atari" else NUM_ENVS}
 
 
-@method("auto", sources="some", needs="policy", defaults=_defaults, settings=TeacherSettings)
+@method("auto", "some", _architecture, task_defaults=_few_envs, needs="policy", settings=TeacherSettings)
 def auto(run: Run) -> list[Phase]:
     if all(source.is_random_play for source in run.sources):
         return [Do("start-up", lambda: _tell_of_random_play(run), "drop_sources"), *dqn_phases(run, new_network(run))]

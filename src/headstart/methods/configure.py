@@ -76,7 +76,9 @@ def config_for(request: Request, sources: Sequence[Source]) -> RunConfig:
         tasks = [_readable_by(sources, task)]
         # The horizon is the task's own, as it is for dqn, however a source makes the run read it.
         horizon = {name: value for name, value in _for_parts(task, preset).items() if name == "gamma"}
-        given = {**horizon, **request.settings} if "gamma" not in method.defaults_for(sources) else request.settings
+        given = (
+            {**horizon, **request.settings} if "gamma" not in method.defaults_for(task, sources) else request.settings
+        )
         settings = task_settings(tasks[0], preset, given, method, sources)
     return RunConfig(
         method=name,
@@ -104,7 +106,7 @@ def task_settings(
     task: Task, preset: str, given: Mapping[str, Any], method: Method, sources: Sequence[Source] = ()
 ) -> Settings:
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
-    defaults = {**budget, **method.defaults_for(sources)}
+    defaults = {**budget, **method.defaults_for(task, sources)}
     stacks = [source.network.stack for source in sources if "network" in source.offers]
     if task.one_frame_suffices and max(stacks, default=1) > 1:  # a source's weights need all the frames that they read
         defaults = {"frame_stack": max(stacks)} | defaults

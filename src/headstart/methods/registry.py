@@ -10,12 +10,14 @@ from headstart.errors import UsageError, unknown
 from headstart.settings.schema import MethodSettings
 
 if TYPE_CHECKING:  # these need torch, which `headstart --help` does not wait for
+    from headstart.envs.task import Task
     from headstart.training.phases import Phase
     from headstart.training.run import Run
     from headstart.training.sources import Offer, Source
 
 Recipe = Callable[["Run"], list["Phase"]]
 Defaults = Mapping[str, Any] | Callable[[Sequence["Source"]], Mapping[str, Any]]
+TaskDefaults = Callable[["Task", Sequence["Source"]], Mapping[str, Any]]
 SourceCount = Literal["none", "optional", "one", "some", "any"]  # a study gives an optional one only to a variant
 
 # Each is registered by the module of its name, in this package.
@@ -39,6 +41,7 @@ class Method:
     recipe: Recipe
     sources: SourceCount = "none"
     defaults: Defaults = field(default_factory=dict)  # they go over the preset's, and may depend on the sources
+    task_defaults: TaskDefaults | None = None  # those that depend on the target too
     settings: type[MethodSettings] = MethodSettings
     needs: "Offer" = "network"  # of each source
     distils: bool = False  # it starts from a student of its sources, which a study can train once and share
@@ -54,8 +57,9 @@ class Method:
             wanted = f"{'exactly' if self.sources == 'one' else 'at least'} one source, not {count}"
             raise UsageError(f"The method {self.name} needs a source: {wanted}. Use --from, or `sources` in a study.")
 
-    def defaults_for(self, sources: Sequence["Source"]) -> Mapping[str, Any]:
-        return self.defaults(sources) if callable(self.defaults) else self.defaults
+    def defaults_for(self, task: "Task", sources: Sequence["Source"]) -> Mapping[str, Any]:
+        usual = self.defaults(sources) if callable(self.defaults) else self.defaults
+        return {**usual, **(self.task_defaults(task, sources) if self.task_defaults else {})}
 
 
 METHODS: dict[str, Method] = {}
