@@ -94,6 +94,14 @@ def test_a_source_that_cannot_play_is_refused_before_anything_is_written(tmp_pat
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("module", ["code", "time"])
+def test_a_file_that_an_installed_module_hides_is_named_as_the_cause(tmp_path, monkeypatch, module):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / f"{module}.py").write_text("def act(cell): return 0")
+    with pytest.raises(UsageError, match=rf"has no act\. Your {module}\.py is hidden"):
+        headstart.train(CORRIDOR, tmp_path / "run", sources=f"{module}:act", **ON_CORRIDOR)
+
+
 def test_auto_is_the_default_and_learns_from_the_best_source(tmp_path):
     taught = headstart.train(CORRIDOR, tmp_path / "taught", sources=[misleads, knows], **ON_CORRIDOR)
     alone = headstart.train(CORRIDOR, tmp_path / "alone", **ON_CORRIDOR | {"steps": 200})

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import operator
 import os
 import re
 import sys
@@ -52,6 +53,18 @@ def import_module_of(name: str) -> str:
             raise UsageError(f"No module {module!r} is installed or in the current folder.") from None
     allow(module)
     return rest
+
+
+def object_named(name: str) -> Any:
+    """What `module:Name` stands for. The error says which file was read, as an installed namesake comes first."""
+    path, module = import_module_of(name), name.rpartition(":")[0]
+    try:
+        return operator.attrgetter(path)(sys.modules[module])
+    except AttributeError:
+        read, own = source_files(module)[-1:], Path(f"{module}.py")
+        is_hidden = own.is_file() and os.path.realpath(own) not in read
+        advice = f" Your {own} is hidden by that module: rename it." if is_hidden else ""
+        raise UsageError(f"The module {module}{f' ({read[0]})' if read else ''} has no {path}.{advice}") from None
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> None:

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import operator
 import re
 import sys
 from collections.abc import Callable
@@ -43,12 +42,7 @@ def bound(reference: str, base: type) -> Callable[..., Any]:
     is_stored = isinstance(reference, modules.Stored)
     modules.check_arguments(modules.as_read({"arguments": [*arguments, *keywords.values()]}, is_stored))
     if name not in KNOWN:
-        module, _, path = name.partition(":")
-        modules.import_module_of(modules.Stored(name) if is_stored else name)
-        try:
-            target = operator.attrgetter(path)(sys.modules[module])
-        except AttributeError:
-            raise UsageError(f"The module {module} has no {path}.") from None
+        target = modules.object_named(modules.Stored(name) if is_stored else name)
         # A stranger's file must not get to call any function of a module that happens to be imported.
         if not (isinstance(target, type) and issubclass(target, base)) and (
             not callable(target) or (is_stored and not _is_own_function(target))

@@ -1,14 +1,12 @@
 """From whatever the user gives as a source to a `Source`."""
 
-import operator
 import os
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from headstart.envs.modules import import_module_of
+from headstart.envs.modules import object_named
 from headstart.envs.task import Task
 from headstart.errors import UsageError
 from headstart.interchange.sb3.agent import agent_of
@@ -42,7 +40,7 @@ def open_source(given: SourceLike, task: Task | None = None) -> Source:
     if names_a_dataset(given):
         return source_of_minari(os.fspath(given), task)
     if names_code(given):
-        return source_of_code(named(os.fspath(given)), task, os.fspath(given))
+        return source_of_code(object_named(os.fspath(given)), task, os.fspath(given))
     path = Path(given).expanduser()
     return _OPENERS[path.suffix.lower()](path, task)
 
@@ -67,11 +65,3 @@ def names_code(text: str | os.PathLike[str]) -> bool:
     return bool(re.fullmatch(r"[\w.]+:[^\W\d]\w*(\.\w+)*", os.fspath(text))) and not (
         names_a_dataset(text) or Path(text).exists()
     )
-
-
-def named(text: str) -> Any:
-    module, name = text.partition(":")[0], import_module_of(text)
-    try:
-        return operator.attrgetter(name)(sys.modules[module])
-    except AttributeError:
-        raise UsageError(f"The module {module} has no {name}.") from None

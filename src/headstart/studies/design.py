@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headstart.envs import maze_family
+from headstart.envs.modules import object_named
 from headstart.envs.task import Task, find_spec, open_task
 from headstart.errors import UsageError
 from headstart.methods.parts.distil import is_one_student
@@ -12,7 +13,7 @@ from headstart.methods.registry import Method, find_method
 from headstart.networks.agent import AGENT_FILE
 from headstart.networks.spec import MOST_COLUMNS
 from headstart.settings.schema import validate
-from headstart.sources.opening import FILE_SUFFIXES, named, names_a_dataset, names_code, needs_a_task, open_source
+from headstart.sources.opening import FILE_SUFFIXES, names_a_dataset, names_code, needs_a_task, open_source
 from headstart.studies.manifest import BASELINE, Budget, Role, Tuning
 from headstart.studies.metrics import check_metric
 from headstart.studies.specs import Parent, RunSpec, SpecBuilder, Supplied, Values, about, fixed_defaults
@@ -190,7 +191,7 @@ class Design:
 def _is_a_policy(text: str) -> bool:
     """`module:Name` may also be the id of an env that the module registers."""
     try:
-        return not isinstance(named(text), type)
+        return not isinstance(object_named(text), type)
     except UsageError:
         return False
 
