@@ -120,7 +120,7 @@ def test_onnx_runtime_picks_the_same_actions(tmp_path, kind):
 
 
 def test_a_student_is_exported_for_one_task(tmp_path):
-    agent_of(student()).save(tmp_path / "agent.safetensors")
+    agent_of(student()).save(str(tmp_path / "agent.safetensors"))
     command = ["export", str(tmp_path), str(tmp_path / "agent.onnx"), "--json"]
     assert "Choose with --env" in CliRunner().invoke(app, command).stderr
     result = json.loads(CliRunner().invoke(app, [*command, "--env", "ALE/Breakout-v5"]).stdout)

@@ -139,8 +139,8 @@ class Agent:
     def copy(self) -> Self:
         return copy.deepcopy(self)
 
-    def save(self, path: Path) -> None:
-        storage.write_arrays(path, "agent", self._arrays(), self._document())
+    def save(self, path: storage.PathLike) -> None:
+        storage.write_arrays(Path(path), "agent", self._arrays(), self._document())
         self.remember_factories()
 
     def remember_factories(self) -> None:
