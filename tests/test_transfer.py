@@ -165,6 +165,22 @@ def test_an_agent_begins_with_its_students_policy_and_resumes_exactly(tmp_path, 
     assert_twins(kept, split)
 
 
+@pytest.mark.parametrize("method", ["progressive", "nested"])
+def test_a_column_begins_again_at_random_if_its_source_loses_to_random_play(tmp_path, expert, method):
+    given = LEARNING | {"method": method, "sources": [expert], "steps": 400, "schedule_steps": 30_000}
+    given |= {"learning_rate": 0}
+    cold, warm = (corridor(tmp_path / str(on), 1, warm_column=on, **given) for on in (False, True))
+    assert warm.notes[1] == "Random play beat every source, so the run goes on with a column that begins at random."
+    for name, value in weights(cold).items():
+        if ".layers." in name or ".adapters." in name:
+            np.testing.assert_array_equal(weights(warm)[name], value)
+    given |= {"learning_rate": 1e-3}
+    straight = corridor(tmp_path / "straight", 1, **given)
+    for stop in (10, 350, None):
+        split = corridor(tmp_path / "split", 1, callback=lambda event, n=stop: not n or event.step < n, **given)
+    assert_twins(straight, split)
+
+
 def test_random_columns_owe_nothing_to_the_source(tmp_path, expert):
     result = corridor(tmp_path, method="progressive", sources=[expert], random_columns=True, **BRIEF)
     name = "columns.0.layers.dense1.weight"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, NamedTuple, cast
 
 import numpy as np
@@ -80,8 +81,17 @@ def mentored_phases(
 
 
 def skill_keeping_phases(run: Run, network: Network, teacher: Policy, name: str) -> list[Phase]:
-    """For a network that begins with its teacher's skill, and keeps its weights whatever the trial finds."""
-    return mentored_phases(run, network, [teacher], dict.fromkeys((0, None), Start(network, network)), [name])
+    """For a network that begins with its teacher's skill. Its top column is still at random when this is called.
+
+    If the teacher loses to random play, a column that can read frozen ones goes back to those random weights.
+    """
+    fallback = network
+    if len(network.columns) > 1:
+        fallback = network.with_top(Follower(network.top).column)
+        fallback.inheritance = replace(network.inheritance, copied=())
+    return mentored_phases(
+        run, network, [teacher], {0: Start(network, network), None: Start(fallback, fallback)}, [name]
+    )
 
 
 class Choice(Stateful):
@@ -196,7 +206,8 @@ class Choice(Stateful):
         random = format_score(trial.score(RANDOM))
         run.ledger.warn(f"In a trial of {trial.ended_at:,} steps, random play scored {random}, and {scores}.")
         if trial.best is None:
-            goes_on = "with no teacher" if self._starts[None].learner.inheritance.copied else "as dqn"
+            afresh = "as dqn" if len(self._network.columns) == 1 else "with a column that begins at random"
+            goes_on = "with no teacher" if self._starts[None].learner.inheritance.copied else afresh
             choice = f"Random play beat every source, so the run goes on {goes_on}."
         elif start is not None and not trial.beats_random:
             choice = (
