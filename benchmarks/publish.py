@@ -122,10 +122,10 @@ def _measures(task: TaskCurves, curves: list[Curve]) -> list[str]:
 
 
 def draw(study: str) -> None:
-    tasks = published(study)
+    tasks = {target: task for target, task in published(study).items() if task.methods}
     methods = list(dict.fromkeys(method for task in tasks.values() for method in task.methods))
-    panels, per_target = list(product(tasks, methods)), len(methods)
-    across = per_target if per_target <= MOST_PANELS_ACROSS else -(-per_target // 2)
+    panels, in_a_row = list(product(tasks, methods)), len(methods) if len(methods) > 1 else len(tasks)
+    across = in_a_row if in_a_row <= MOST_PANELS_ACROSS else -(-in_a_row // 2)
     down = -(-len(panels) // across)
     with matplotlib.style.context(["default", drawing.STYLE]):
         figure = Figure(figsize=(min(3.4 * across, 12), 0.5 + 1.9 * down), layout="constrained")
