@@ -87,7 +87,7 @@ def skill_keeping_phases(run: Run, network: Network, teacher: Policy, name: str)
     """
     fallback = network
     if len(network.columns) > 1:
-        fallback = network.with_top(Follower(network.top).column)
+        fallback = network.with_top(Follower(network.to(run.compute.device).top).column)
         fallback.inheritance = replace(network.inheritance, copied=())
     return mentored_phases(
         run, network, [teacher], {0: Start(network, network), None: Start(fallback, fallback)}, [name]
