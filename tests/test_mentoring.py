@@ -159,3 +159,26 @@ def test_a_better_rule_teaches_and_a_good_agents_weights_stay(tmp_path):
     )
     assert run.notes[1].startswith(f"{half.out} gives the agent its weights, and test_sources:knows teaches")
     assert (score(half) < 8, score(run)) == (True, 8)
+
+
+def test_a_network_that_does_not_fit_is_the_agent_until_the_learner_plays_as_well(tmp_path, agents):
+    student = headstart.distill([agents[0]], tmp_path / "student", **TINY_MLP | {"steps": 1500})
+    given = ON_CORRIDOR | {"sources": student, "eval_episodes": 1, "eval_every": 20}
+    stuck = headstart.train(CORRIDOR, tmp_path / "stuck", **given | {"learning_rate": 0})
+    assert stuck.notes[-1].endswith(f"as well as {student.out}, so the agent is still a copy of that.")
+    assert np.array_equal(*(headstart.load(run).q_values(3) for run in (stuck, student)))
+
+    straight = headstart.train(CORRIDOR, tmp_path / "straight", **given)
+    assert {row["score"] for row in rows(straight, "evaluations.csv")} == {8}
+    assert (headstart.load(straight).network.top.spec.outputs, len(straight.notes)) == ("values", 2)
+    for stop in (5, 100, None):
+        split = headstart.train(CORRIDOR, tmp_path / "split", callback=lambda e, n=stop: not n or e.step < n, **given)
+    assert_twins(straight, split)
+
+
+def test_the_agent_imitates_a_rule_for_at_most_teacher_steps(tmp_path):
+    given = ON_CORRIDOR | {"sources": knows, "learning_rate": 0, "teacher_steps": 500}
+    early = headstart.train(CORRIDOR, tmp_path, **given | {"steps": 400})
+    assert (score(early), early.notes[-1].endswith("still an imitation of that.")) == (8, True)
+    late = headstart.train(CORRIDOR, tmp_path, steps=600, sources=knows)
+    assert (score(late) < 8, len(late.notes)) == (True, 2)

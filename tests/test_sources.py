@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from probes import TINY_MLP, Corridor, Showing, assert_twins, rows, weights
+from probes import TINY_MLP, Corridor, Showing, assert_twins, rows, saved_state, weights
 from typer.testing import CliRunner
 
 import headstart
@@ -122,9 +122,9 @@ def test_nothing_of_a_dropped_source_stays_in_the_weights(tmp_path):
     trial = int(re.search(r"trial of (\d+) steps", headstart.train(CORRIDOR, tmp_path / "a", **given).notes[0])[1])
     before, after = (headstart.train(CORRIDOR, tmp_path / str(n), **given | {"steps": n}) for n in (trial - 1, trial))
     untrained = headstart.train(CORRIDOR, tmp_path / "b", **given | {"learning_rate": 0})
-    head = [weights(run)["columns.0.layers.head.weight"] for run in (before, after, untrained)]
-    assert np.array_equal(head[1], head[2])
-    assert not np.array_equal(head[0], head[2])
+    head = "columns.0.layers.head.weight"
+    assert np.array_equal(weights(after)[head], weights(untrained)[head])
+    assert not np.array_equal(saved_state(before)["training"]["network"][head], weights(untrained)[head])
 
 
 def test_a_dropped_source_does_not_set_the_reward_unit(tmp_path):

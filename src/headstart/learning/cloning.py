@@ -1,4 +1,4 @@
-"""Behaviour cloning (Pomerleau, 1991): from logged episodes to a policy that can be asked about any observation."""
+"""Behaviour cloning (Pomerleau, 1991): from logged episodes, or from advice in a replay, to a network."""
 
 import copy
 from collections.abc import Callable
@@ -13,14 +13,19 @@ from headstart.envs.observations import SHIFT, Observation
 from headstart.learning import schedules
 from headstart.learning.calls import DeviceCall
 from headstart.learning.device import Compute
+from headstart.learning.learner import Learner, LossTerm, Outputs
+from headstart.learning.mentoring import advice_in
 from headstart.learning.optimizers import Adam
 from headstart.learning.policies import Teacher
+from headstart.learning.replay import Replay, Transitions
+from headstart.learning.samplers import Batch, Sampler
 from headstart.networks.network import Network
 
 BATCH_SIZE = 64
 EPOCHS = 20
 FEWEST_UPDATES, MOST_UPDATES = 1_000, 10_000
 LEARNING_RATE, LEARNING_RATE_ON_IMAGES = 1e-2, 5e-4
+STEADY_LEARNING_RATE = 2e-3  # for a network that plays while it learns
 WEIGHT_DECAY = 1.0
 MOST_STATISTICS_SAMPLES = 2_000
 GOOD_QUANTILE = 0.9  # of the episodes' scores
@@ -74,3 +79,20 @@ class Clone(Teacher):
             call(update, data.actions[chosen], rate, rng.random((BATCH_SIZE, 2)), *stacks)
             tick()
         self.network.load_state_dict(network.state_dict())
+
+
+class ImitationLoss(LossTerm):
+    def prepare(self, transitions: Transitions) -> Batch:
+        return {"advice": advice_in(transitions)}
+
+    def __call__(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, Batch]:
+        return F.cross_entropy(outputs.values, batch["advice"]), {}
+
+
+def imitation(network: Network, replay: Replay, batch_size: int, compute: Compute, rng: np.random.Generator) -> Learner:
+    """The replay has a teacher's advice on the learner's mistakes too, as in DAgger (Ross et al., 2011)."""
+    rate = LEARNING_RATE_ON_IMAGES if network.tasks[0].frames.is_image else STEADY_LEARNING_RATE
+    optimizer, terms = Adam(network.top.requires_grad_()), {"imitation": ImitationLoss()}
+    return Learner(
+        network, optimizer, [Sampler(replay)], terms, batch_size, compute, rng, lambda step: {"learning_rate": rate}
+    )

@@ -109,6 +109,12 @@ class Mentored(Policy, Stateful):
         return left > 0
 
 
+def advice_in(transitions: Transitions) -> Tensor:
+    """The teacher's chance of each action, or all 0 where it was not asked."""
+    logits = transitions.extra(TEACHER_LOGITS)
+    return logits.softmax(1) * (logits != 0).any(1, keepdim=True)
+
+
 class AdviceLoss(LossTerm):
     """Cross-entropy to the teacher's advice, in units of the TD error, so that it suits values of any size.
 
@@ -125,9 +131,8 @@ class AdviceLoss(LossTerm):
         return {"teacher_weight": self._weight(step)}
 
     def prepare(self, transitions: Transitions) -> Batch:
-        logits, reward = transitions.extra(TEACHER_LOGITS), transitions.extra("reward")[:, 0]
-        advice = logits.softmax(1) * (logits != 0).any(1, keepdim=True)
-        return {"advice": advice, "reward_squared": (reward / self._network.top.value_scale).square().mean()}
+        reward = transitions.extra("reward")[:, 0] / self._network.top.value_scale
+        return {"advice": advice_in(transitions), "reward_squared": reward.square().mean()}
 
     def __call__(self, batch: Batch, outputs: Outputs) -> tuple[Tensor, Batch]:
         error = (losses.of_actions(outputs.values.detach(), batch["action"]) - batch["td_target"]).abs().mean()

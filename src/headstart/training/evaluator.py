@@ -1,10 +1,12 @@
 """Evaluation during a run."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
 from headstart.envs.batch import Episode
+from headstart.envs.task import Task
 from headstart.learning.policies import Greedy, Policy
 from headstart.learning.state import Stateful
 from headstart.networks.agent import Agent
@@ -40,7 +42,7 @@ class Evaluator(Stateful):
         "episodes",
     )
 
-    def __init__(self, run: Run, network: Network) -> None:
+    def __init__(self, run: Run, tasks: Sequence[Task], stack: int) -> None:
         self.evaluated_at: int | None = None
         self.score: float | None = None
         self.score_error: float | None = None
@@ -49,14 +51,15 @@ class Evaluator(Stateful):
         self.test_score: float | None = None
         self.random_scores: list[float] = []
         self.episodes: int | None = None  # in the next evaluation
-        self._settings, self._task, self._network = run.settings, run.task, network
+        self._settings, self._task = run.settings, run.task
         self._compute = replace(run.compute, precision="float32")  # so that scores are those of the agent file
         settings = run.settings
         self._protocol = evaluation.Protocol(settings.eval_episodes, settings.eval_epsilon, settings.eval_steps)
         count = min(settings.eval_episodes, evaluation.MOST_ENVS)
         count = ENVS_FOR_TIMED_EVALUATION if settings.eval_steps else count
-        self._envs = [make_envs(run, task.for_evaluation, "evaluation", count, network.stack) for task in network.tasks]
-        self._policies = self._policies_of(network)
+        self._envs = [make_envs(run, task.for_evaluation, "evaluation", count, stack) for task in tasks]
+        self._network: Network | None = None
+        self._policies: list[Policy] = []
 
     def next_step(self, step: int, budget_spent: bool) -> int | None:
         settings = self._settings
@@ -70,9 +73,11 @@ class Evaluator(Stateful):
             gap = -(-gap // 2) if gap > (settings.eval_growth or 0) * self.evaluated_at else gap
         return min(regular, self.evaluated_at + gap) if regular - self.evaluated_at > 1.5 * gap else regular
 
-    def evaluate(self, session: Session, step: int, budget_spent: bool) -> Results:
+    def evaluate(self, session: Session, network: Network, step: int, budget_spent: bool) -> Results:
         """Gives the episodes for the log. Nothing changes until all are played, so it can be interrupted."""
         run, stop_score = session.run, self._settings.stop_score
+        if network is not self._network:
+            self._network, self._policies = network, self._policies_of(network)
         random = [] if self.random_scores else self._random_play(session)
         episodes = self._affordable(random, self._protocol.episodes) if random else self.episodes
         protocol = replace(self._protocol, episodes=episodes or self._protocol.episodes)
@@ -104,7 +109,7 @@ class Evaluator(Stateful):
         self.score, self.score_error, self.score_episodes = _score(results), _error(results), sum(map(len, results))
         self.best_score = self.score if best_score is None else max(best_score, self.score)
         if self.best_score == self.score:
-            as_agent(run, self._network, step).save(run.folder / BEST_FILE)
+            as_agent(run, network, step).save(run.folder / BEST_FILE)
         return logged
 
     def _thorough(

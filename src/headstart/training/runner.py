@@ -76,6 +76,8 @@ class Runner:
                         summary = self._save(logs, self._work(session))
             except (RunError, OSError) as error:
                 raise self._failure(error) from error.__cause__
+        for note in self._notes_on_the_agent:
+            logger.warning(note)
         if self._callback_error:  # raised only here, as it is no fault of the run
             raise self._callback_error
         return summary
@@ -114,6 +116,12 @@ class Runner:
     @property
     def _transfer(self) -> Transfer | None:
         return Transfer.of(self.training.network, self.run.settings.freeze)
+
+    @property
+    def _notes_on_the_agent(self) -> list[str]:
+        """The ledger does not keep them, as they may cease to hold."""
+        keeper = self.training.keeper
+        return [keeper.note] if keeper and keeper.note else []
 
     @property
     def _has_ended(self) -> bool:
@@ -229,7 +237,7 @@ class Runner:
             practice_error=run.ledger.practice_error,
             transfer=self._transfer and self._transfer.model_dump(mode="json"),
             logs={name: mark for name, mark in self._log_marks.items() if name.endswith(".csv")},
-            notes=run.ledger.notes,
+            notes=[*run.ledger.notes, *self._notes_on_the_agent],
             choice=run.ledger.choice,
         )
 

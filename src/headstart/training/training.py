@@ -30,6 +30,17 @@ class Periodic(Protocol):
     def do(self, session: Session, actor: Actor) -> None: ...
 
 
+class Keeper(Periodic, Protocol):
+    """It decides, as the run goes on, which network is evaluated and saved."""
+
+    @property
+    def agent(self) -> Network: ...
+
+    @property
+    def note(self) -> str | None:
+        """What the user should know about that network."""
+
+
 class Training(Stateful):
     saved_attributes = ("network", "loop", "evaluator", "episodes", "recent_scores", "recent_infos")
 
@@ -37,13 +48,18 @@ class Training(Stateful):
         self, run: Run, network: Network, loop: Loop, periodic: Sequence[Periodic] = (), agent: Network | None = None
     ) -> None:
         """`agent` is the network to evaluate and save, if that is not the one that learns."""
-        self.network, self.agent = network, agent or network
+        self.network, self._agent = network, agent or network
+        self.keeper: Keeper | None = None
         self.loop = loop
         self.episodes = 0
         self.recent_scores: list[float] = []
         self.recent_infos: list[list[tuple[str, float]]] = []  # pairs, as a checkpoint gives some keys a meaning
-        self.evaluator = Evaluator(run, self.agent)
+        self.evaluator = Evaluator(run, network.tasks, loop.actors[0].policy.stack)
         self.settings, self._ledger, self._periodic = run.settings, run.ledger, periodic
+
+    @property
+    def agent(self) -> Network:
+        return self.keeper.agent if self.keeper else self._agent
 
     @property
     def steps(self) -> int:
@@ -73,7 +89,7 @@ class Training(Stateful):
 
     def advance(self, session: Session) -> None:
         before, limit = self.steps, self.settings.steps
-        for at, work in zip(self._next_steps(), (None, *self._periodic), strict=True):
+        for at, work in zip(self._next_steps(), (None, *self._work), strict=True):
             if at is not None and at <= before:
                 return work.do(session, self.loop.actors[0]) if work else self._evaluate(session)
             limit = limit if at is None else min(limit, at)
@@ -92,12 +108,17 @@ class Training(Stateful):
             session.logs.scalars(self.steps, {"training/steps_per_second": self.steps / max(self.seconds, 1e-9)})
         return None
 
+    @property
+    def _work(self) -> Sequence[Periodic]:
+        return [*self._periodic, self.keeper] if self.keeper else self._periodic
+
     def _next_steps(self) -> list[int | None]:
-        return [self.evaluator.next_step(self.steps, self.budget_spent), *(work.next_step for work in self._periodic)]
+        return [self.evaluator.next_step(self.steps, self.budget_spent), *(work.next_step for work in self._work)]
 
     def _evaluate(self, session: Session) -> None:
         with self._ledger.timing("evaluation"):
-            for task, played in enumerate(self.evaluator.evaluate(session, self.steps, self.budget_spent)):
+            results = self.evaluator.evaluate(session, self.agent, self.steps, self.budget_spent)
+            for task, played in enumerate(results):
                 session.logs.evaluation(self.steps, mean_score(played), played, self.episodes, task, self.seconds)
                 length, info = fmean(episode.length for episode in played), mean_info(played)
                 group = f"evaluation_{task}" if task else "evaluation"

@@ -15,8 +15,8 @@ from headstart.learning.scales import InputRange
 from headstart.learning.state import Stateful
 from headstart.learning.td import QLearner
 from headstart.learning.trial import RANDOM, Trial
+from headstart.methods.parts.gate import Gate
 from headstart.methods.parts.q_learning import dqn_phases
-from headstart.networks.column import Column
 from headstart.networks.network import Network
 from headstart.settings.schema import RL_ONLY, Length, MethodSettings, PositiveCount, Rate, Settings
 from headstart.text import format_score
@@ -29,7 +29,6 @@ TRIAL_SHARE = 0.01  # of the run's steps, after which no new round of the trial 
 RATE_OF_SKILLED_WEIGHTS = 1 / 3  # of the usual one, which is chosen to learn from nothing
 TAUGHT_ACTION_GAP = 0.9  # where there is one at all. A wide gap slows exploration, which a teacher makes up for
 RAMP_SHARE = 1 / 6  # of `teacher_steps`
-ROUNDS_BETWEEN_PROMOTIONS = 4
 
 
 class TeacherSettings(MethodSettings):
@@ -69,10 +68,15 @@ def mentored_phases(
     trial = Trial(len(teachers), settings.num_envs, int(TRIAL_SHARE * settings.schedule_steps))
     policy = Mentored(Greedy(network, run.compute), teachers, trial, run.task, settings, own.teacher_steps)
     advice = AdviceLoss(lambda step: own.teacher_weight * policy.lead(step), network, run.compute.device)
-    choice = run.keep("choice", Choice(trial, network, starts, settings, names or [each.name for each in run.sources]))
+    names = names or [each.name for each in run.sources]
+    choice = run.keep("choice", Choice(trial, network, starts, settings, names))
     run.keep("mentoring", policy)
-    fit, *rest = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept, choice.agent_of)
-    learner = run.components[TRAINING].loop.learner
+    fit, *rest = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept)
+    unfit = {index: teacher.network for index, teacher in enumerate(teachers) if index not in starts}
+    stand_ins = {index: each for index, each in unfit.items() if each}
+    training = run.components[TRAINING]
+    choice.gate = Gate(run, trial, names, stand_ins, unfit.keys() - stand_ins.keys(), own.teacher_steps)
+    training.keeper, choice.gate.source, learner = choice.gate, choice.start or 0, training.loop.learner
     learner.schedule, learner.td.horizon = choice.schedule, choice.horizon
     # Novelty is for finding rewards. Once a teacher shows where they are, it only pays for straying.
     learner.td.novelty_bonus = lambda step: 0 if trial.beats_random else schedules.novelty_bonus(step, settings)
@@ -95,21 +99,17 @@ def skill_keeping_phases(run: Run, network: Network, teacher: Policy, name: str)
 
 
 class Choice(Stateful):
-    """Acts on the trial's result, and decides when the learner's weights become the agent's.
+    """Acts on the trial's result."""
 
-    Learning unsettles good weights. So an agent that has a source's takes the learner's only while that plays as well.
-    """
-
-    saved_attributes = ("start", "is_told", "is_made", "checked_at", "agent")
+    saved_attributes = ("start", "is_told", "is_made", "gate")
+    gate: Gate  # it needs the training, of which this is a part
 
     def __init__(
         self, trial: Trial, network: Network, starts: Starts, settings: Settings, names: Sequence[str]
     ) -> None:
         self.start = next(iter(starts))
         self.is_told = self.is_made = False
-        self.checked_at = 0
-        self.agent: Column | None = None  # if it is not simply the learner's
-        self._trial, self._starts, self._period = trial, starts, ROUNDS_BETWEEN_PROMOTIONS * settings.num_envs
+        self._trial, self._starts = trial, starts
         self._warmup_steps = math.ceil(settings.warmup_steps / settings.num_envs) * settings.num_envs
         self._network, self._settings, self._names = network, settings, names
         self._ramp_steps = int(RAMP_SHARE * TeacherSettings.of(settings).teacher_steps)
@@ -134,31 +134,23 @@ class Choice(Stateful):
         step = self._settings.horizon_steps if self._network.inheritance.copied else step
         return schedules.horizon(step, self._settings)
 
-    def agent_of(self, learned: Network) -> Network:
-        if self.start is None:
-            return learned
-        self._follower = Follower(learned.top)
-        self.agent = self._follower.column
-        return learned.with_top(self.agent)
-
     @property
     def next_step(self) -> int | None:
-        steps = (self._next_act, self.checked_at + self._period if self.agent else None)
-        return min((step for step in steps if step is not None), default=None)
+        """Where every source has failed, a warm-up like dqn's comes between telling and starting again."""
+        if self.is_made or self._trial.ended_at is None:
+            return None
+        return self._trial.ended_at + (self._warmup_steps if self.is_told and self._trial.best is None else 0)
 
     def do(self, session: Session, actor: Actor) -> None:
-        run, trial, step = session.run, self._trial, session.run.components[TRAINING].steps
-        if self._next_act is None or step < self._next_act:
-            self.checked_at = step
-            if self.start is None or trial.student_is_level(self.start):
-                self._follower.follow()
-            return
+        run, trial = session.run, self._trial
         start = self._best_start()
         if not self.is_told:
             self._tell(run, start)
             self.is_told = True
             return
         self.is_made, earlier, self.start = True, self.start, start
+        has_stand_in = trial.beats_random and trial.best not in self._starts
+        self.gate.source = trial.best if has_stand_in else start
         if start != earlier or (start is None and not trial.beats_random):
             # Bad play's rewards and errors can be so large that they set the reward unit, and crowd out the rest.
             kept = max(self._warmup_steps, actor.envs.count) if trial.best is None else len(actor.replay)
@@ -170,8 +162,8 @@ class Choice(Stateful):
         start, loop = self._starts[self.start], run.components[TRAINING].loop
         learner = cast(QLearner, loop.learner)
         learner.network.top.load_state_dict(start.learner.top.state_dict())
-        if self.agent:  # the two share the agent's normalisers
-            self.agent.load_state_dict(start.agent.top.state_dict())
+        self.gate.column.load_state_dict(start.agent.top.state_dict())  # the two share the agent's normalisers
+        self.gate.passed = None
         self._note_inheritance()
         learner.optimizer.forget()
         for observer in loop.actors[0].observers:
@@ -192,13 +184,6 @@ class Choice(Stateful):
 
     def _note_inheritance(self) -> None:
         self._network.inheritance.copied = self._starts[self.start].learner.inheritance.copied
-
-    @property
-    def _next_act(self) -> int | None:
-        """Where every source has failed, a warm-up like dqn's comes between telling and starting again."""
-        if self.is_made or self._trial.ended_at is None:
-            return None
-        return self._trial.ended_at + (self._warmup_steps if self.is_told and self._trial.best is None else 0)
 
     def _tell(self, run: Run, start: int | None) -> None:
         trial, names = self._trial, self._names

@@ -1,6 +1,6 @@
 """DQN on a network, with practice before it or between its stretches if the settings ask for that."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from headstart.learning import schedules
@@ -39,13 +39,9 @@ def dqn_phases(
     terms: Mapping[str, LossTerm] | None = None,
     periodic: Sequence[Periodic] = (),
     others: Sequence[Network] = (),
-    agent_of: Callable[[Network], Network] = lambda learned: learned,
     practice_player: Policy | None = None,
 ) -> list[Phase]:
-    """The phases that every method ends with. `terms` are added to the TD loss, and `others` get normalisers too.
-
-    `agent_of` gives the network to evaluate and save, from the one that would be.
-    """
+    """The phases that every method ends with. `terms` are added to the TD loss, and `others` get normalisers too."""
     settings, top = run.settings, network.to(run.compute.device).top
     policy = policy or exploring(run, network)
     holds = settings.hold_steps and not run.task.masked
@@ -61,7 +57,7 @@ def dqn_phases(
     may_widen = inputs_learn or len(network.columns) - 1 not in network.inheritance.normalisers
     widening = input_range(network, inputs_learn and not settings.lock_practised) if may_widen else []
     actor.observers += [*widening, *(each for each in (learner.td.reward_scale, holding) if each)]
-    agent = agent_of(run.keep("average", learner.average).network if learner.average else network)
+    agent = run.keep("average", learner.average).network if learner.average else network
     training = run.keep(TRAINING, Training(run, network, Loop([actor], learner), periodic, agent))
     if practice_player and practice_player.network:
         others = [*others, run.keep("practice_player", practice_player.network)]

@@ -1,0 +1,75 @@
+"""Which network is evaluated and saved, while the learner has yet to play as well as a source."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from headstart.learning.cloning import imitation
+from headstart.learning.following import Follower
+from headstart.learning.state import Stateful
+from headstart.learning.trial import Trial
+from headstart.networks.network import Network
+from headstart.training.actor import Actor
+from headstart.training.phases import Session
+from headstart.training.run import Run
+from headstart.training.training import TRAINING, Training
+
+ROUNDS_BETWEEN_CHECKS = 4
+
+
+class Gate(Stateful):
+    """Learning unsettles good weights, so the agent takes the learner's only while that plays as well as `source`.
+
+    Until then the agent has the weights that it was given in `column`. A source whose weights do not fit there has a
+    stand-in: its own network or, if it is among `imitated`, what `column` learns from its advice.
+    """
+
+    saved_attributes = ("source", "passed", "checked_at", "column", "imitation")
+
+    def __init__(
+        self,
+        run: Run,
+        trial: Trial,
+        names: Sequence[str],
+        stand_ins: Mapping[int, Network],
+        imitated: Collection[int],
+        imitation_steps: int,
+    ) -> None:
+        training: Training = run.components[TRAINING]
+        self.source: int | None = None  # whose skill is kept
+        self.passed: int | None = None  # the last source that the learner has been level with
+        self.checked_at = 0
+        self._learned, self._follower = training.agent, Follower(training.agent.top)
+        self.column = self._follower.column
+        self._kept, replay = self._learned.with_top(self.column), training.loop.actors[0].replay
+        batch_size, rng = run.settings.batch_size, run.rng("imitation")
+        self.imitation = imitation(self._kept, replay, batch_size, run.compute, rng) if imitated else None
+        self._trial, self._names, self._stand_ins, self._imitated = trial, names, stand_ins, imitated
+        self._period, self._imitation_steps = ROUNDS_BETWEEN_CHECKS * run.settings.num_envs, imitation_steps
+
+    @property
+    def agent(self) -> Network:
+        if self.source is None:
+            return self._learned
+        return self._kept if self.passed == self.source else self._stand_ins.get(self.source, self._kept)
+
+    @property
+    def note(self) -> str | None:
+        if self.source is None or self.passed == self.source:
+            return None
+        name, agent = self._names[self.source], "an imitation" if self.source in self._imitated else "a copy"
+        return f"The learner has not yet shown that it plays as well as {name}, so the agent is still {agent} of that."
+
+    @property
+    def next_step(self) -> int | None:
+        return None if self.source is None else self.checked_at + self._period
+
+    def do(self, session: Session, actor: Actor) -> None:
+        assert self.source is not None
+        loop = session.run.components[TRAINING].loop
+        self.checked_at = loop.steps
+        if self._trial.student_is_level(self.source):
+            self._follower.follow()
+            self.passed = self.source
+        elif self.imitation and self.source in self._imitated and self.passed != self.source:
+            self.imitation.update_until(loop.learner.updates)
+            if loop.steps >= self._imitation_steps:  # it may fall short of the source too, and is never scored
+                self.source = None
