@@ -55,8 +55,27 @@ def test_auto_plays_fewer_envs_where_episodes_are_long(env, num_envs):
 def test_doubt_ends_the_pull_but_does_not_promote_the_student():
     trial = judged({RANDOM: [0], 0: [10]})
     for recent, lead, is_level in (([5] * 4, 0.5, False), ([-20, 30] * 2, 0, False), ([9.5] * 4, 0.05, True)):
-        trial.recent = recent
+        trial.student_scores = recent
         assert (trial.lead(), trial.student_is_level(0)) == (pytest.approx(lead), is_level)
+
+
+def test_a_weaker_student_is_seldom_promoted_by_luck_and_an_equal_one_always_is():
+    def is_promoted(mean, seed, is_level):
+        trial = judged({RANDOM: [0], 0: [12]})
+        trial.student_scores = []
+        for each in np.random.default_rng(seed).normal(mean, 4, 150):
+            trial.players[0] = STUDENT
+            trial.note(0, each, 0)
+            if is_level(trial, 0):
+                return True
+        return False
+
+    def count(mean, is_level):
+        return sum(is_promoted(mean, seed, is_level) for seed in range(20))
+
+    assert count(9, Trial.student_is_level) >= 15
+    assert count(9, Trial.student_is_surely_level) <= 4
+    assert count(12, Trial.student_is_surely_level) == 20
 
 
 class PaysAtTheEnd(gym.Wrapper):
@@ -90,9 +109,9 @@ def test_a_guide_stands_down_once_the_student_beats_random_play_or_has_a_sources
         return policy._guided(0, np.random.default_rng(0)).any()
 
     assert is_guided()
-    trial.recent = [0, 0, 1]
+    trial.student_scores = [0, 0, 1]
     assert not is_guided()
-    trial.recent, student.network.inheritance.copied = [0], ["dense1"]
+    trial.student_scores, student.network.inheritance.copied = [0], ["dense1"]
     assert not is_guided()
 
 

@@ -14,8 +14,9 @@ RANDOM_EPISODES = 3  # in a round
 FEWEST_EPISODES = 3  # of each source, in a round
 SHARE_TO_WAIT_FOR = 2 / 3  # of each player's: the first to end are the short ones, and the last may take very long
 CLEAR = 2  # standard errors
-RECENT_EPISODES = 12
+RECENT_EPISODES, KEPT_EPISODES = 12, 48
 EPISODES_TO_SHOW, SHORTFALL = 4, 0.1  # for the student to count as level with a source
+LUCK = 7  # a lucky run of episodes adds up to so many standard deviations: 2 standard errors of 12, and 1 of 48
 
 
 class Trial(Stateful):
@@ -29,7 +30,7 @@ class Trial(Stateful):
         "rounds",
         "begun",
         "results",
-        "recent",
+        "student_scores",
         "student_episodes",
         "ended_at",
         "best",
@@ -45,11 +46,15 @@ class Trial(Stateful):
         self.players = self._round[:num_envs]  # one for each env
         self.rounds, self.begun = 1, num_envs
         self.results: list[tuple[int, float]] = []  # the player and the score
-        self.recent: list[float] = []  # the student's scores
+        self.student_scores: list[float] = []  # the latest ones
         self.student_episodes = 0
         self.ended_at: int | None = None
         self.best: int | None = None  # stays None if every source is clearly worse than random play
         self.beats_random = False
+
+    @property
+    def recent(self) -> list[float]:
+        return self.student_scores[-RECENT_EPISODES:]
 
     @property
     def may_teach(self) -> bool:
@@ -66,7 +71,7 @@ class Trial(Stateful):
     def note(self, env_index: int, score: float, step: int) -> None:
         """An episode has ended, and that env gets its next player."""
         if (player := self.players[env_index]) == STUDENT:
-            self.recent = [*self.recent, score][-RECENT_EPISODES:]
+            self.student_scores = [*self.student_scores, score][-KEPT_EPISODES:]
             self.student_episodes += 1
         else:
             self.results.append((player, score))
@@ -86,11 +91,21 @@ class Trial(Stateful):
         return min(1, max(0, lacking / (source - random))) if source > random else 0.0
 
     def student_is_level(self, source: int) -> bool:
-        """Whether it has shown nearly a source's gain over random play. Here doubt counts against it."""
-        if len(self.recent) < EPISODES_TO_SHOW or not self._scores(source):
-            return False
+        """Whether its recent episodes have nearly a source's gain over random play."""
+        return len(self.recent) >= EPISODES_TO_SHOW and fmean(self.recent) >= self._level_of(source)
+
+    def student_is_surely_level(self, source: int) -> bool:
+        """This is asked again after every episode, so sooner or later a weaker student would be level by luck."""
+        runs = (self.student_scores[-count:] for count in (RECENT_EPISODES, KEPT_EPISODES))
+        return self.student_is_level(source) and any(
+            fmean(run) - LUCK * float(np.std(run)) / len(run) >= self._level_of(source) for run in runs
+        )
+
+    def _level_of(self, source: int) -> float:
+        if not self._scores(source):
+            return math.inf
         gain = self.score(source) - self.score(RANDOM) if self._scores(RANDOM) else 0
-        return fmean(self.recent) >= self.score(source) - SHORTFALL * max(0, gain)
+        return self.score(source) - SHORTFALL * max(0, gain)
 
     def _scores(self, player: int) -> list[float]:
         return [score for each, score in self.results if each == player]

@@ -66,7 +66,8 @@ class Gate(Stateful):
         assert self.source is not None
         loop = session.run.components[TRAINING].loop
         self.checked_at = loop.steps
-        if self._trial.student_is_level(self.source):
+        is_level = self._trial.student_is_level if self.passed == self.source else self._trial.student_is_surely_level
+        if is_level(self.source):
             self._follower.follow()
             self.passed = self.source
         elif self.imitation and self.source in self._imitated and self.passed != self.source:

@@ -155,7 +155,7 @@ class Choice(Stateful):
             # Bad play's rewards and errors can be so large that they set the reward unit, and crowd out the rest.
             kept = max(self._warmup_steps, actor.envs.count) if trial.best is None else len(actor.replay)
             self.take_weights(run, actor.replay.keep_newest(kept))
-            trial.recent = []
+            trial.student_scores = []
 
     def take_weights(self, run: Run, rewards: np.ndarray) -> None:
         """Learn on as if from the beginning. `rewards` are those in the replay."""
