@@ -11,6 +11,7 @@ from headstart.networks.column import Column
 from headstart.networks.normaliser import Normaliser
 
 TYPICAL_QUANTILE = 0.25  # of the rewards that are not 0, by size: a task's cost of one step, if it has one
+FEW_SIZES = 4
 LARGEST_REWARD = 100  # in units of the value scale
 SLACK = 3  # how far a reward may pass that before the scale follows
 SAME_UNIT = 10  # a source whose typical reward is within this factor of the target's has the same unit
@@ -42,7 +43,7 @@ class RewardScale(Stateful):
     def apply(self, columns: Sequence[Column]) -> None:
         """Call it before updates, with the online column and those that follow it."""
         if self.scale is None and self.largest:
-            typical = float(np.quantile(self.first_sizes, TYPICAL_QUANTILE, method="lower"))
+            typical = _typical(self.first_sizes)
             for column in columns:
                 self._choose_first(column, typical)
             self.scale, self.first_sizes = float(columns[0].value_scale), self.first_sizes[:0]
@@ -62,6 +63,12 @@ class RewardScale(Stateful):
         else:
             column.value_scale.fill_(scale)
         column.reward_size.fill_(typical)
+
+
+def _typical(sizes: np.ndarray) -> float:
+    """Among a few sizes, such as a step's and a bump's, a quantile would jump with the luck of the first policy."""
+    quantile = 0 if len(np.unique(sizes)) <= FEW_SIZES else TYPICAL_QUANTILE
+    return float(np.quantile(sizes, quantile, method="lower"))
 
 
 class InputRange:
