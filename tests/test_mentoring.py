@@ -195,7 +195,7 @@ def test_a_network_that_does_not_fit_is_the_agent_until_the_learner_plays_as_wel
     assert_twins(straight, split)
 
 
-def test_the_agent_imitates_a_rule_for_at_most_teacher_steps(tmp_path):
+def test_an_imitation_of_a_rule_is_the_agent_until_the_learner_has_had_its_chance(tmp_path):
     given = ON_CORRIDOR | {"sources": knows, "learning_rate": 0, "teacher_steps": 500}
     early = headstart.train(CORRIDOR, tmp_path, **given | {"steps": 400})
     assert (score(early), early.notes[-1].endswith("still an imitation of that.")) == (8, True)

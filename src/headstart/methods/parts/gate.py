@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from headstart.learning.cloning import imitation
 from headstart.learning.following import Follower
 from headstart.learning.state import Stateful
-from headstart.learning.trial import Trial
+from headstart.learning.trial import RECENT_EPISODES, Trial
 from headstart.networks.network import Network
 from headstart.training.actor import Actor
 from headstart.training.phases import Session
@@ -72,5 +72,6 @@ class Gate(Stateful):
             self.passed = self.source
         elif self.imitation and self.source in self._imitated and self.passed != self.source:
             self.imitation.update_until(loop.learner.updates)
-            if loop.steps >= self._imitation_steps:  # it may fall short of the source too, and is never scored
+            # An imitation is never scored, and may fall short of its source by more than the learner does.
+            if loop.steps >= self._imitation_steps and self._trial.student_episodes >= RECENT_EPISODES:
                 self.source = None
