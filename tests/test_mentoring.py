@@ -78,6 +78,15 @@ def test_a_weaker_student_is_seldom_promoted_by_luck_and_an_equal_one_always_is(
     assert count(12, Trial.student_is_surely_level) == 20
 
 
+def test_a_few_episodes_promote_the_student_only_if_they_are_far_above_the_source():
+    trial = judged({RANDOM: [0], 0: [10]})
+    for scores, is_promoted in (([10] * 4, False), ([20] * 4, True), ([10] * 12, True)):
+        trial.student_scores = scores
+        assert trial.student_is_surely_level(0) == is_promoted
+    trial.ended_at = None
+    assert not trial.student_is_surely_level(0)
+
+
 class PaysAtTheEnd(gym.Wrapper):
     def __init__(self):
         super().__init__(gym.wrappers.TimeLimit(Corridor(8), 16))

@@ -96,9 +96,13 @@ class Trial(Stateful):
 
     def student_is_surely_level(self, source: int) -> bool:
         """This is asked again after every episode, so sooner or later a weaker student would be level by luck."""
-        runs = (self.student_scores[-count:] for count in (RECENT_EPISODES, KEPT_EPISODES))
-        return self.student_is_level(source) and any(
-            fmean(run) - LUCK * float(np.std(run)) / len(run) >= self._level_of(source) for run in runs
+        if self.ended_at is None or not self.student_is_level(source):
+            return False
+        # A few scores say little of their own spread: the first episodes to end may all be quick wins.
+        least = np.std([score for _, score in self.results]) if len(self.recent) < RECENT_EPISODES else 0
+        return any(
+            fmean(run) - LUCK * max(np.std(run), least) / len(run) >= self._level_of(source)
+            for run in (self.recent, self.student_scores)
         )
 
     def _level_of(self, source: int) -> float:
