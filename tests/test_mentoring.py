@@ -193,7 +193,7 @@ def test_a_network_that_does_not_fit_is_the_agent_until_the_learner_plays_as_wel
     student = headstart.distill([agents[0]], tmp_path / "student", **TINY_MLP | {"steps": 1500})
     given = ON_CORRIDOR | {"sources": student, "eval_episodes": 1, "eval_every": 20}
     stuck = headstart.train(CORRIDOR, tmp_path / "stuck", **given | {"learning_rate": 0})
-    assert stuck.notes[-1].endswith(f"as well as {student.out}, so the agent is still a copy of that.")
+    assert stuck.notes[-1].endswith("as good as its source, so the agent is still a copy of that.")
     assert np.array_equal(*(headstart.load(run).q_values(3) for run in (stuck, student)))
 
     straight = headstart.train(CORRIDOR, tmp_path / "straight", **given)

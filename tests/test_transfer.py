@@ -241,7 +241,8 @@ def test_three_seeds_from_one_source_are_three_runs(tmp_path, expert):
     runs = [
         corridor(tmp_path / str(seed), method="finetune", sources=[expert], seed=seed, **BRIEF) for seed in range(3)
     ]
-    assert len({headstart.load(run).digest() for run in runs}) == 3
+    learners = [saved_state(run)["training"]["network"] for run in runs]  # so soon, an agent may still be its source
+    assert len({each["columns.0.layers.head.weight"].tobytes() for each in learners}) == 3
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,6 +1,6 @@
 """Which network is evaluated and saved, while the learner has yet to play as well as a source."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 
 from headstart.learning.cloning import imitation
 from headstart.learning.following import Follower
@@ -28,7 +28,6 @@ class Gate(Stateful):
         self,
         run: Run,
         trial: Trial,
-        names: Sequence[str],
         stand_ins: Mapping[int, Network],
         imitated: Collection[int],
         imitation_steps: int,
@@ -42,7 +41,7 @@ class Gate(Stateful):
         self._kept, replay = self._learned.with_top(self.column), training.loop.actors[0].replay
         batch_size, rng = run.settings.batch_size, run.rng("imitation")
         self.imitation = imitation(self._kept, replay, batch_size, run.compute, rng) if imitated else None
-        self._trial, self._names, self._stand_ins, self._imitated = trial, names, stand_ins, imitated
+        self._trial, self._stand_ins, self._imitated = trial, stand_ins, imitated
         self._period, self._imitation_steps = ROUNDS_BETWEEN_CHECKS * run.settings.num_envs, imitation_steps
 
     @property
@@ -55,8 +54,8 @@ class Gate(Stateful):
     def note(self) -> str | None:
         if self.source is None or self.passed == self.source:
             return None
-        name, agent = self._names[self.source], "an imitation" if self.source in self._imitated else "a copy"
-        return f"The learner has not yet shown that it plays as well as {name}, so the agent is still {agent} of that."
+        agent = "an imitation" if self.source in self._imitated else "a copy"
+        return f"The learner has yet to prove as good as its source, so the agent is still {agent} of that."
 
     @property
     def next_step(self) -> int | None:

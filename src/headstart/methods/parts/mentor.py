@@ -75,7 +75,7 @@ def mentored_phases(
     unfit = {index: teacher.network for index, teacher in enumerate(teachers) if index not in starts}
     stand_ins = {index: each for index, each in unfit.items() if each}
     training = run.components[TRAINING]
-    choice.gate = Gate(run, trial, names, stand_ins, unfit.keys() - stand_ins.keys(), own.teacher_steps)
+    choice.gate = Gate(run, trial, stand_ins, unfit.keys() - stand_ins.keys(), own.teacher_steps)
     training.keeper, choice.gate.source, learner = choice.gate, choice.start or 0, training.loop.learner
     learner.schedule, learner.td.horizon = choice.schedule, choice.horizon
     # Novelty is for finding rewards. Once a teacher shows where they are, it only pays for straying.
