@@ -22,6 +22,8 @@ class Case(NamedTuple):
 GAMES = ("Pong", "Boxing", "Breakout", "Freeway", "Krull", "RoadRunner", "Asterix")
 CASES = {
     "LunarLander": Case("LunarLander-v3"),
+    "MountainCar": Case("MountainCar-v0", 50_000),
+    "FrozenLake8x8": Case("FrozenLake8x8-v1", 50_000, episodes=1_000),
     "Unlock": Case("minigrid:MiniGrid-Unlock-v0"),
     "DoorKey-8x8": Case("minigrid:MiniGrid-DoorKey-8x8-v0", 200_000),
     **{game: Case(f"{game}NoFrameskip-v4", seeds=3, episodes=10) for game in GAMES},

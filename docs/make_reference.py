@@ -64,6 +64,7 @@ def defaults() -> Iterator[str]:
     )
     tasks = {
         "vector": open_task(lambda: Blank((4,))),
+        "few states": open_task("FrozenLake-v1"),
         "grid": open_task(lambda: Blank((10, 10, 4), 1)),
         "categories": open_task(lambda: Blank((7, 7, 3), 10)),
         "small image": open_task(lambda: Blank((48, 48, 3))),

@@ -9,6 +9,9 @@ import torch
 from probes import TINY_CNN, TINY_MLP, Counter, Showing, assert_twins, rows, saved_state, weights
 
 import headstart
+from headstart.envs.task import open_task
+from headstart.methods.configure import task_settings
+from headstart.methods.registry import find_method
 from headstart.networks.inputs import shifted
 
 FIRST_WEIGHT = "columns.0.layers.dense1.weight"
@@ -99,12 +102,12 @@ def test_evaluation_plays_a_share_of_the_steps_unless_its_episodes_are_given(tmp
 
 
 class Road(gym.Env):
-    """It pays for twelve steps forward in a row."""
+    """Twelve steps forward in a row end an episode. That pays 1, or with a `toll` only saves further tolls."""
 
     observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(4)
 
-    def __init__(self, width=12):
-        self.width = width
+    def __init__(self, width=12, toll=0):
+        self.width, self.toll = width, toll
 
     def reset(self, *, seed=None, options=None):
         self.crossed = self.time = 0
@@ -112,7 +115,8 @@ class Road(gym.Env):
 
     def step(self, action):
         self.crossed, self.time = (self.crossed + 1) * (action == 3), self.time + 1
-        return 0, float(self.crossed == self.width), self.crossed == self.width, self.time == 50, {}
+        arrived = self.crossed == self.width
+        return 0, float(-self.toll or arrived), arrived, self.time == 50, {}
 
 
 def test_held_actions_find_a_reward_that_single_ones_miss_and_change_nothing_elsewhere(tmp_path):
@@ -122,3 +126,41 @@ def test_held_actions_find_a_reward_that_single_ones_miss_and_change_nothing_els
 
     assert [any(row["score"] for row in rows(run(12, hold_steps))) for hold_steps in (0, 32)] == [False, True]
     assert_twins(run(1, 0), run(1, 32))
+
+
+def test_held_actions_find_a_goal_that_only_ends_the_tolls_and_stop_once_it_is_known(tmp_path):
+    run = headstart.train(lambda: Road(toll=1), tmp_path, **TINY_MLP | {"steps": 20_000, "epsilon_end": 1})
+    arrivals = [row["step"] for row in rows(run) if row["score"] > -50]
+    assert 30 <= len(arrivals) <= 32  # single random actions never get there
+    assert arrivals[-1] < 15_000
+
+
+def test_held_actions_resume_exactly(tmp_path):
+    given = TINY_MLP | {"steps": 900, "schedule_steps": 900}
+    straight = headstart.train(lambda: Road(toll=1), tmp_path / "straight", **given)
+    assert 0 < saved_state(straight.out)["holding"]["finds_wanted"] < 30
+    headstart.train(lambda: Road(toll=1), tmp_path / "split", callback=lambda event: event.step < 400, **given)
+    headstart.train(lambda: Road(toll=1), tmp_path / "split", **given)
+    assert_twins(straight, tmp_path / "split")
+
+
+def test_no_action_is_held_over_a_source_that_is_on_trial_or_teaches(tmp_path):
+    given = TINY_MLP | {"steps": 400, "warmup_steps": 8, "epsilon_end": 0}
+    run = headstart.train(lambda: Road(toll=1), tmp_path, sources=lambda observation: 3, **given)
+    assert {score for player, score in saved_state(run.out)["mentoring"]["trial"]["results"] if player == 0} == {-12}
+
+
+@pytest.mark.parametrize(
+    ("space", "has_few"),
+    [
+        (gym.spaces.Discrete(64), True),
+        (gym.spaces.Tuple([gym.spaces.Discrete(100), gym.spaces.MultiDiscrete([[10], [10]])]), True),
+        (gym.spaces.Tuple([gym.spaces.Discrete(100), gym.spaces.MultiDiscrete([[10], [11]])]), False),
+        (gym.spaces.MultiDiscrete([3] * 1000), False),  # more than a float can count
+        (gym.spaces.Tuple([gym.spaces.Discrete(2), gym.spaces.Box(0, 1, (1,))]), False),
+    ],
+)
+def test_states_are_counted_only_where_there_are_few(space, has_few):
+    task = open_task(partial(Showing, space))
+    for preset, bonus in (("fast", 0.3 * has_few), ("paper", 0)):
+        assert task_settings(task, preset, {}, find_method("dqn")).novelty_bonus == bonus

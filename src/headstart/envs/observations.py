@@ -72,6 +72,11 @@ class FrameFormat(Frozen):
         return self.is_picture and min(self.shape[:2]) >= SMALLEST_IMAGE
 
     @property
+    def state_count(self) -> float:
+        """How many observations there can be. It is infinite unless every part is discrete."""
+        return math.prod(float(n) for part in self.parts.values() for n in np.ravel(part.get("n", math.inf)))
+
+    @property
     def bytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 

@@ -48,6 +48,10 @@ class Mentored(Policy, Stateful):
         self.stack, self.extras = max(each.stack for each in (student, *sources)), {TEACHER_LOGITS: len(task.actions)}
         self.guided_steps = np.zeros(settings.num_envs, int)  # that are left in each env; -1 where they are to be drawn
 
+    @property
+    def is_taught(self) -> bool:
+        return self.trial.may_teach
+
     def lead(self, step: int) -> float:
         """How strongly the student is pulled towards the advice, from 0 to 1."""
         if not self.trial.may_teach:

@@ -34,6 +34,11 @@ class Policy:
     extras: Mapping[str, int] = {}  # the width of each, which replay keeps
     network: Network | None = None  # whose normalisers are still to be fitted to the task, such as a teacher's
 
+    @property
+    def is_taught(self) -> bool:
+        """Whether a source shows it the way, or is on trial for that. Its actions are then to be left alone."""
+        return False
+
     def prepare(self, tick: Callable[[], None]) -> None:
         """Any long work that comes before its first decision. All that it changes is in `network`."""
 

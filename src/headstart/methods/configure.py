@@ -137,6 +137,8 @@ def _for_parts(task: Task, preset: str) -> dict[str, Any]:
     stack = {"frame_stack": 1} if "vector" in task.other_frames else {}
     # The network does not see a mask, so what is lowered as second best here may be the best legal action elsewhere.
     gap = {"action_gap": 0} if task.masked else {}
+    if preset == "fast" and task.frames.state_count <= presets.MOST_STATES:
+        return presets.FOR_FEW_STATES | gap
     return stack | (FOR_CATEGORIES.get(preset, {}) if task.frames.categories else _for_images(task, preset)) | gap
 
 

@@ -46,6 +46,7 @@ _FAST: dict[Kind, Values] = {
         "learning_rate": 2.5e-3,
         "epsilon_end": 0.1,
         "epsilon_steps": 2_000,
+        "hold_steps": 32,
         "eval_share": 0.2,
     },
     "grid": {
@@ -61,6 +62,7 @@ _FAST: dict[Kind, Values] = {
         "action_gap": 0.6,
         "epsilon_tail": 0.01,  # a teacher is judged at this value, and more would hide its lead where one slip is fatal
         "epsilon_steps": 5_000,
+        "hold_steps": 32,
         "eval_share": 0.2,
     },
     "image": {"learning_rate": 5e-4, "average_steps": 2_000, "eval_share": 0.5},
@@ -132,10 +134,24 @@ FOR_CATEGORIES: dict[str, Values] = {
         "gamma": 0.95,
         "weight_decay": 0.5,
         "epsilon_tail": None,
+        "hold_steps": 0,
         "novelty_bonus": 0.1,
         "novelty_steps": 50_000,
     },
     "paper": {"encoder": "tiles"},
+}
+
+# A few discrete states recur, so they can be counted. Chance usually decides where an action leads, so the updates are
+# noisy: long returns add to that noise, and a wide gap would lock in its first mistakes.
+MOST_STATES = 10_000
+FOR_FEW_STATES: Values = {
+    "n_step": 1,
+    "gamma": 0.99,
+    "action_gap": 0.6,
+    "learning_rate": 1e-3,
+    "average_steps": 1_000,
+    "novelty_bonus": 0.3,
+    "novelty_steps": 30_000,
 }
 
 # Small images are mostly drawn, in flat colours, and the Nature CNN shrinks them to a single position.
