@@ -81,7 +81,7 @@ def forget_costs(run):
 
 def test_a_sources_cost_outlives_its_folder(expert, tmp_path):
     source = shutil.copytree(expert, tmp_path / "source")
-    user = train(tmp_path / "user", method="finetune", sources=source).out
+    user = train(tmp_path / "user", method="finetune", sources=source, learning_rate=0).out  # it stays a copy
     before = methods_of(user)["finetune"].price
     assert (before.samples_by_purpose["sources"], before.unknown) == (100, ())
     shutil.rmtree(source)

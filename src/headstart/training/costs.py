@@ -62,7 +62,9 @@ def charged_seconds(summary: Summary, *free: str) -> float:
 def _places(path: Path, user: Path, elsewhere: Sequence[Path]) -> Iterator[Path]:
     """The likeliest first. Last comes the copy that a run keeps, which tells its kind but not its cost."""
     around = [above / path for above in user.resolve().parents]
-    for place in (path, *around, *sorted(elsewhere, key=lambda other: other.name not in path.parts)):
+    # The run's own agent may still be a copy of its source, but it did not make that.
+    others = [each for each in elsewhere if each.resolve() != user.resolve()]
+    for place in (path, *around, *sorted(others, key=lambda other: other.name not in path.parts)):
         yield from sorted(place.glob("*.safetensors")) or [place]
     yield from user.glob("checkpoint/source-*.safetensors")
 
