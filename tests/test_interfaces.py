@@ -22,7 +22,7 @@ from headstart.training.phases import Do
 from headstart.training.sources import Source
 
 LEARNING = TINY_MLP | {"steps_per_update": 2, "learning_rate": 3e-3, "target_sync_steps": 50, "warmup_steps": 50}
-LEARNING |= {"epsilon_steps": 400, "epsilon_end": 0.2, "gamma": 0.9}
+LEARNING |= {"epsilon_steps": 400, "epsilon_end": 0.2, "gamma": 0.9, "novelty_steps": 30}
 
 
 def corridor(out, key=0, **settings):

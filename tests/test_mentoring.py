@@ -101,6 +101,8 @@ def test_a_source_that_knows_the_first_part_of_the_way_guides_to_a_rare_reward(t
         return WAY[cell] if cell < 6 else WAY[cell] ^ 1
 
     given = TINY_MLP | {"steps": 6000, "schedule_steps": 20_000, "epsilon_steps": 200, "epsilon_end": 0.2}
+    # With the recipe for few states, dqn finds this reward by itself.
+    given |= {"novelty_bonus": 0, "hold_steps": 0, "n_step": 5, "action_gap": 0.9, "gamma": 0.995}
     guided = headstart.train(PaysAtTheEnd, tmp_path / "guided", sources=knows_the_start, **given)
     alone = headstart.train(PaysAtTheEnd, tmp_path / "alone", **given)
     assert "guides the start" in guided.notes[1]

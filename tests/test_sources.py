@@ -15,7 +15,7 @@ from headstart import UsageError
 from headstart.cli.commands import app
 
 CORRIDOR, WAY = "probes:Corridor-v0", Corridor(8).way
-ON_CORRIDOR = TINY_MLP | {"env_args": {"length": 8}, "steps": 600}
+ON_CORRIDOR = TINY_MLP | {"env_args": {"length": 8}, "steps": 600, "n_step": 5}  # with no chance in it, that is quicker
 
 
 def knows(cell):
@@ -213,7 +213,7 @@ def test_the_command_and_a_study_take_a_function(tmp_path):
     command = ["evaluate", "test_sources:balances", "--env", "CartPole-v1", "--episodes", "2", "--json"]
     assert json.loads(CliRunner().invoke(app, command).stdout)["mean"] > 100
     study = {"target": CORRIDOR, "env_args": {"length": 8}, "methods": ["auto"], "sources": ["test_sources:knows"]}
-    study |= {"seeds": 1, "steps": 200, "settings": TINY_MLP | {"eval_episodes": 1}}
+    study |= {"seeds": 1, "steps": 200, "settings": TINY_MLP | {"eval_episodes": 1, "n_step": 5}}
     headstart.study(study, tmp_path)
     (run,) = tmp_path.glob("runs/*auto*")
     assert rows(run, "evaluations.csv")[-1]["score"] == 8

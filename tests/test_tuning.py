@@ -34,7 +34,7 @@ def test_each_method_has_a_space_around_the_tasks_defaults(tmp_path):
     assert plain["learning_rate"] == FloatDistribution(2.5e-3 / 8, 2.5e-3 * 8, log=True)
     assert space_of(tmp_path, "practice").keys() - plain.keys() == {"practice_learning_rate", "practice_updates"}
     taught = space_of(tmp_path, "auto", "probes:Corridor-v0", sources=["probes:through_the_corridor"])
-    assert taught.keys() - plain.keys() == {"teacher_weight", "teacher_steps"}
+    assert taught.keys() - plain.keys() == {"teacher_weight", "teacher_steps", "novelty_bonus"}  # it has few states
 
 
 def test_the_space_can_be_changed_and_what_is_set_is_left_alone(tmp_path):

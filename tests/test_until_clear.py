@@ -94,7 +94,7 @@ def test_only_open_comparisons_get_seeds_and_kills_change_nothing(command, tmp_p
         "alike": ("cannot tell", 9),
     }
     assert "in rounds (4, 6, 9)" in result.text
-    assert "In 4 of 4 seeds it chose: probes:through_the_corridor teaches" in result.text
+    assert "In 4 of 4 seeds it chose: probes:through_the_corridor teaches" in " ".join(result.text.split())
     assert "In a trial of" not in result.text
 
     line = ("study", "study.toml", "--out", "killed", "--until-clear")

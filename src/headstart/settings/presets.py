@@ -144,15 +144,7 @@ FOR_CATEGORIES: dict[str, Values] = {
 # A few discrete states recur, so they can be counted. Chance usually decides where an action leads, so the updates are
 # noisy: long returns add to that noise, and a wide gap would lock in its first mistakes.
 MOST_STATES = 10_000
-FOR_FEW_STATES: Values = {
-    "n_step": 1,
-    "gamma": 0.99,
-    "action_gap": 0.6,
-    "learning_rate": 1e-3,
-    "average_steps": 1_000,
-    "novelty_bonus": 0.3,
-    "novelty_steps": 30_000,
-}
+FOR_FEW_STATES: Values = {"n_step": 1, "gamma": 0.99, "action_gap": 0.6, "novelty_bonus": 0.3, "novelty_steps": 30_000}
 
 # Small images are mostly drawn, in flat colours, and the Nature CNN shrinks them to a single position.
 LARGEST_SMALL_IMAGE = 64  # pixels a side
