@@ -6,10 +6,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+import torch
+
 import headstart
 
 RESULTS = Path(__file__).with_suffix(".csv")
-COLUMNS = ("case", "seed", "score", "seconds", "evaluation_share", "threads")
+COLUMNS = ("case", "seed", "score", "seconds", "evaluation_share", "threads", "device")
 
 
 class Case(NamedTuple):
@@ -36,7 +38,8 @@ def measure(name: str, seed: int, threads: int | None, out: Path) -> tuple[objec
     run = headstart.train(case.env, out / f"{name}-{seed}", steps=case.steps, seed=seed, threads=threads)
     score = headstart.evaluate(run, episodes=case.episodes, seed=seed).mean
     share = run.seconds_by_phase["evaluation"] / run.seconds
-    return name, seed, round(score, 3), round(run.seconds), round(share, 3), threads or "default"
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return name, seed, round(score, 3), round(run.seconds), round(share, 3), threads or "default", device
 
 
 def rows_of(path: Path, name: str) -> dict[int, dict[str, str]]:
