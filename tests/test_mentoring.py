@@ -78,6 +78,42 @@ def test_a_weaker_student_is_seldom_promoted_by_luck_and_an_equal_one_always_is(
     assert count(12, Trial.student_is_surely_level) == 20
 
 
+def test_a_source_that_was_unlucky_in_its_trial_plays_again_before_a_weaker_student_replaces_it():
+    def promoted_at(seed):
+        rng, trial = np.random.default_rng(seed), judged({RANDOM: [0], 0: [4, 12]})
+        for episode in range(1_000):
+            means = {0: 13, STUDENT: episode / 50}
+            trial.note(episode % 4, rng.normal(means.get(trial.players[episode % 4], 0), 5), 0)
+            if trial.student_is_surely_level(0):
+                break
+        return means[STUDENT]
+
+    assert all(11 < promoted_at(seed) < 15 for seed in range(5))
+
+
+@pytest.mark.parametrize("students", [[0, 1], [10], [30, 40]], ids=["far below", "all alike", "far above"])
+def test_a_source_plays_no_more_where_its_luck_does_not_matter(students):
+    trial = judged({RANDOM: [0], 0: [10]})
+    trial.student_scores = []
+    for each in students * 50:
+        trial.players[0] = STUDENT
+        trial.note(0, each, 0)
+        assert trial.players[0] == STUDENT
+
+
+def test_a_head_start_that_is_to_stop_at_a_score_is_evaluated_early_but_not_in_a_study(tmp_path):
+    given = ON_CORRIDOR | {"steps": 400, "eval_every": 320, "eval_episodes": 1, "stop_score": 1e6}
+
+    def steps(folder):
+        return [int(row["step"]) for row in rows(folder, "evaluations.csv")][:2]
+
+    assert steps(headstart.train(CORRIDOR, tmp_path / "run", sources=knows, **given).out) == [0, 20]
+    study = {"target": "CartPole-v1", "sources": ["CartPole-v1"], "methods": ["auto"], "seeds": 1, "steps": 400}
+    study |= {"source_steps": 400, "settings": {"eval_every": 320, "eval_episodes": 1, "stop_score": 1e6}}
+    headstart.study(study, tmp_path / "study", jobs=1, report=False)
+    assert [steps(folder) for folder in (tmp_path / "study/runs").glob("*_auto_*")] == [[0, 320]]
+
+
 def test_a_few_episodes_promote_the_student_only_if_they_are_far_above_the_source():
     trial = judged({RANDOM: [0], 0: [10]})
     for scores, is_promoted in (([10] * 4, False), ([20] * 4, True), ([10] * 12, True)):
@@ -193,7 +229,7 @@ def test_a_better_rule_teaches_and_a_good_agents_weights_stay(tmp_path):
 
 def test_a_network_that_does_not_fit_is_the_agent_until_the_learner_plays_as_well(tmp_path, agents):
     student = headstart.distill([agents[0]], tmp_path / "student", **TINY_MLP | {"steps": 1500})
-    given = ON_CORRIDOR | {"sources": student, "eval_episodes": 1, "eval_every": 20}
+    given = ON_CORRIDOR | {"sources": student, "steps": 1200, "eval_episodes": 1, "eval_every": 40}
     stuck = headstart.train(CORRIDOR, tmp_path / "stuck", **given | {"learning_rate": 0})
     assert stuck.notes[-1].endswith("as good as its source, so the agent is still a copy of that.")
     assert np.array_equal(*(headstart.load(run).q_values(3) for run in (stuck, student)))

@@ -17,12 +17,13 @@ CLEAR = 2  # standard errors
 RECENT_EPISODES, KEPT_EPISODES = 12, 48
 EPISODES_TO_SHOW, SHORTFALL = 4, 0.1  # for the student to count as level with a source
 LUCK = 7  # a lucky run of episodes adds up to so many standard deviations: 2 standard errors of 12, and 1 of 48
+SOURCES_SHARE, MOST_EPISODES = 0.5, 200  # the best source's episodes: for each of the student's, and in all
 
 
 class Trial(Stateful):
     """Rounds of episodes by each source and by random play, until the best source is clearly better or worse.
 
-    The student plays in every env that the trial does not need.
+    The student plays in every env that the trial does not need. The best source plays again when the student nears it.
     """
 
     saved_attributes = (
@@ -78,7 +79,11 @@ class Trial(Stateful):
         if self.ended_at is None and self._round_is_over():
             self._judge(step)
         goes_on = self.ended_at is None and self.begun < self.rounds * len(self._round)
-        self.players[env_index] = self._round[self.begun % len(self._round)] if goes_on else STUDENT
+        self.players[env_index] = STUDENT
+        if goes_on:
+            self.players[env_index] = self._round[self.begun % len(self._round)]
+        elif self.best is not None and self.beats_random and self._is_too_little_known(self.best):
+            self.players[env_index] = self.best
         self.begun += goes_on
 
     def lead(self) -> float | None:
@@ -99,11 +104,24 @@ class Trial(Stateful):
         if self.ended_at is None or not self.student_is_level(source):
             return False
         # A few scores say little of their own spread: the first episodes to end may all be quick wins.
-        least = np.std([score for _, score in self.results]) if len(self.recent) < RECENT_EPISODES else 0
-        return any(
-            fmean(run) - LUCK * max(np.std(run), least) / len(run) >= self._level_of(source)
-            for run in (self.recent, self.student_scores)
-        )
+        least = float(np.std([score for _, score in self.results])) if len(self.recent) < RECENT_EPISODES else 0
+        sources_luck = CLEAR * _error(self._scores(source))
+        for run in (self.recent, self.student_scores):
+            # The more runs of that length there have been, the luckier is the best of them.
+            errors = max(LUCK / math.sqrt(len(run)), math.sqrt(2 * math.log(max(1, self.student_episodes / len(run)))))
+            if fmean(run) - math.hypot(errors * _error(run, least), sources_luck) >= self._level_of(source):
+                return True
+        return False
+
+    def _is_too_little_known(self, source: int) -> bool:
+        """Whether the student may be level with it, but its few scores leave that in doubt."""
+        scores, most = self._scores(source), min(SOURCES_SHARE * self.student_episodes, MOST_EPISODES)
+        if not self.recent or len(scores) + self.players.count(source) >= most:
+            return False
+        luck = CLEAR * _error(scores, least=float(np.std(self.recent)))
+        if luck <= SHORTFALL / 2 * (self.score(source) - self.score(RANDOM)):
+            return False
+        return fmean(self.recent) + luck > self._level_of(source) and not self.student_is_surely_level(source)
 
     def _level_of(self, source: int) -> float:
         if not self._scores(source):
@@ -131,3 +149,8 @@ def _standard_error(first: list[float], second: list[float]) -> float:
     """Of the difference of their means. The variance is pooled, as a few scores say little of their own."""
     pooled = sum(len(each) * float(np.var(each)) for each in (first, second)) / (len(first) + len(second) - 2)
     return math.sqrt(pooled * (1 / len(first) + 1 / len(second)))
+
+
+def _error(scores: list[float], least: float = 0.0) -> float:
+    """The standard error of their mean. `least` is a bound on their standard deviation."""
+    return max(float(np.std(scores)), least) / math.sqrt(len(scores))

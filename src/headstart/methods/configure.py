@@ -107,6 +107,8 @@ def task_settings(
 ) -> Settings:
     budget = {"steps": maze_budget(task.frames.shape[0])} if (task.kind, preset) == ("maze", "fast") else {}
     defaults = {**budget, **method.defaults_for(task, sources)}
+    if sources and given.get("stop_score") is not None:  # a head start may be there long before the first evaluation
+        defaults |= presets.EARLY_EVALUATIONS
     stacks = [source.network.stack for source in sources if "network" in source.offers]
     if task.one_frame_suffices and max(stacks, default=1) > 1:  # a source's weights need all the frames that they read
         defaults = {"frame_stack": max(stacks)} | defaults

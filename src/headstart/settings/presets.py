@@ -165,6 +165,8 @@ FOR_SMALL_IMAGES: Values = {
 FOR_STILL_SCENES: Values = {"frame_stack": 1, "break_loops": True, "epsilon_end": 0.1}
 HORIZONS_IN_AN_EPISODE, LEAST_GAMMA = 2.5, 0.9
 
+EARLY_EVALUATIONS: Values = {"eval_growth": 0.35}
+
 _PLAIN_DQN: Values = {
     "n_step": 1,
     "double_q": False,

@@ -120,7 +120,8 @@ class SpecBuilder:
         stated = _with_steps(settings, steps)
         full = self._full(task, method, stated, [source.agent for source in sources])
         stated = {setting: full.as_dict()[setting] for setting in stated}
-        given = {"eval_share": None} | self._base(task) | stated  # a study is there to measure, so it skips no episode
+        # A study is there to measure, so it skips no episode, and evaluates all its methods at the same steps.
+        given = {"eval_share": None, "eval_growth": None} | self._base(task) | stated
         if asked and asked < full.steps:
             self.scaled_down = True
             given |= shortened(full, task, asked)
