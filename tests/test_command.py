@@ -150,4 +150,4 @@ def test_an_accent_under_an_ascii_locale(tiny):
     line = [sys.executable, "-m", "headstart", "study", "study.toml", "--out", "é", "--dry-run"]
     done = subprocess.run(line, env=ascii_only, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert r"\xe9\x1b[2J: 1 runs" in done.stdout
+    assert r"\xe9\x1b[2J: 1 run," in done.stdout

@@ -40,6 +40,12 @@ def test_luck_does_not_stop_a_run(tmp_path):
     assert run.steps == 2000
 
 
+def test_an_early_stop_is_confirmed_as_thoroughly_as_a_later_one(tmp_path):
+    given = EVALUATED | {"eval_episodes": 10, "eval_growth": 0.35, "stop_score": 0.2}
+    run = headstart.train(Coin, tmp_path, steps=2000, eval_every=400, **given)
+    assert (run.steps < 100, run.score_episodes) == (True, 200)
+
+
 @pytest.mark.parametrize(("steps", "most"), [(200, 5_000), (8_000, 30_000)])
 def test_an_endless_env_costs_in_proportion_to_the_run(tmp_path, steps, most):
     played = []

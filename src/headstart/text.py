@@ -37,3 +37,7 @@ def format_score(score: float, error: float | None = None) -> str:
     size = max(abs(score), error or 0.0)
     decimals = max(0, 2 - math.floor(math.log10(size))) if size else 0
     return f"{score:,.{decimals}f}" + ("" if error is None else f" +/- {error:,.{decimals}f}")
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"

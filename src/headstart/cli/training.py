@@ -10,7 +10,7 @@ import headstart
 from headstart.cli import options
 from headstart.cli.display import print_result, working
 from headstart.settings.values import parse_assignments
-from headstart.text import format_score
+from headstart.text import counted, format_score
 
 if TYPE_CHECKING:
     from headstart.api.agents import Evaluation
@@ -154,7 +154,7 @@ def record(
 def _describe_scores(result: "Evaluation") -> str:
     scores = result.scores
     text = (
-        f"{result.env}: mean {format_score(result.mean, result.error)} over {len(scores)} episodes, "
+        f"{result.env}: mean {format_score(result.mean, result.error)} over {counted(len(scores), 'episode')}, "
         f"from {format_score(min(scores))} to {format_score(max(scores))}."
     )
     if result.cut_short:
@@ -170,7 +170,7 @@ def _describe(result: "RunResult") -> str:
         lines.append(f"Practice's held-out error is {result.practice_error:.2f} times that of predicting no change.")
     if result.score is not None:
         last = format_score(result.score, result.score_error)
-        last += f" over {result.score_episodes:,} episodes" if result.score_episodes else ""
+        last += f" over {counted(result.score_episodes, 'episode')}" if result.score_episodes else ""
         others = {"best": result.best_score, "random": fmean(result.random_scores) if result.random_scores else None}
         beside = ", ".join(f"{name} {format_score(score)}" for name, score in others.items() if score is not None)
         lines.append(f"Last evaluation: {last} ({beside}).")

@@ -7,7 +7,7 @@ from headstart.reports.results import Comparison, MethodResult, Results, SeedMea
 from headstart.statistics.intervals import Estimate
 from headstart.statistics.speedup import Bound
 from headstart.statistics.verdicts import Verdict
-from headstart.text import format_score
+from headstart.text import counted, format_score
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 NOTHING = "\N{EN DASH}"
@@ -70,10 +70,6 @@ def with_interval(estimate: Estimate, show: Callable[[float], str] = number) -> 
 def minutes(seconds: float) -> str:
     count, unit = (seconds / 3600, "hour") if seconds > 2 * 3600 else (seconds / 60, "minute")
     return counted(max(1, round(count)), unit)
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def speedup_figure(speedup: Estimate | None) -> str:

@@ -17,6 +17,7 @@ from headstart.studies.local import LocalExecutor
 from headstart.studies.manifest import Manifest, is_study, read_manifest, write_manifest
 from headstart.studies.plan import Plan
 from headstart.studies.schedule import Executor, Schedule
+from headstart.text import counted
 from headstart.training.folder import is_run
 from headstart.training.progress import OnProgress
 
@@ -88,7 +89,7 @@ def stopping_gently(close: Callable[[], None], out: Path, how_far: Callable[[], 
 
 
 def _announce(plan: Plan, jobs: Sequence[Job]) -> None:
-    logger.info(f"{plan.manifest.name}: {len(plan.jobs)} runs, {len(jobs)} of them still to do.")
+    logger.info(f"{plan.manifest.name}: {counted(len(plan.jobs), 'run')}, {len(jobs)} of them still to do.")
     stored, budget = read_manifest(plan.out) if is_study(plan.out) else None, plan.manifest.budget
     steps = budget.extended if budget else None
     if steps and jobs:
@@ -97,7 +98,7 @@ def _announce(plan: Plan, jobs: Sequence[Job]) -> None:
         is_run(job.request.out) and extensions.budget_of(job.request.out) > job.steps for job in plan.jobs.values()
     ):
         logger.warning(
-            f"{longer} runs had begun on more steps than this command asks for. What they did is kept in "
+            f"{counted(longer, 'run')} had begun on more steps than this command asks for. What they did is kept in "
             f"{plan.out / extensions.SET_ASIDE_FOLDER}, and goes on if you ask for those steps again."
         )
     for labels in dict.fromkeys(labels for labels in plan.labels.values() if len(labels) > 1):
@@ -105,8 +106,8 @@ def _announce(plan: Plan, jobs: Sequence[Job]) -> None:
     earlier = {run.folder for run in stored.runs} if stored else set()
     if left := sum((plan.out / folder).exists() for folder in earlier - plan.jobs.keys()):
         logger.warning(
-            f"{left} earlier runs in {plan.out} have other settings, seeds or steps. They stay where they are, and "
-            "the report leaves them out."
+            f"The report leaves out {counted(left, 'earlier run')} with other settings, seeds or steps. "
+            f"Nothing in {plan.out} is deleted."
         )
 
 

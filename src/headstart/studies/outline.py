@@ -7,7 +7,7 @@ from headstart.machine import gigabytes
 from headstart.sources.opening import is_a_name
 from headstart.studies.plan import Plan
 from headstart.studies.study_file import StudyFile
-from headstart.text import aligned, printable
+from headstart.text import aligned, counted, printable
 
 
 def outline(plan: Plan) -> list[dict[str, Any]]:
@@ -49,7 +49,7 @@ def describe(study: StudyFile, runs: list[dict[str, Any]]) -> str:
         for run in runs
     ]
     to_do = [run for run in runs if not run["finished"]]
-    total = f"{printable(study.name, one_line=True)}: {len(runs)} runs, {len(to_do)} of them still to do"
+    total = f"{printable(study.name, one_line=True)}: {counted(len(runs), 'run')}, {len(to_do)} of them still to do"
     if to_do:
         steps, memory = sum(run["steps"] for run in to_do), max(run["memory_bytes"] for run in to_do)
         total += f", with {steps:,} env steps in all and up to {gigabytes(memory)} of memory for a job"

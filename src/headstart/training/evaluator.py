@@ -127,9 +127,10 @@ class Evaluator(Stateful):
         if protocol.steps or self._mostly_capped(results):
             return results
         # Small networks act far faster than they learn, and so can afford more.
-        budget = step // 10 if self._task.frames.is_image else min(step, max(step // 4, 5_000))
+        length = step if bar == -math.inf else max(step, self._settings.eval_every)  # an early stop needs as much proof
+        budget = length // 10 if self._task.frames.is_image else min(length, max(length // 4, 5_000))
         if share := self._settings.eval_share:
-            budget = min(budget, int(share * max(step / 2, 25_000)))
+            budget = min(budget, int(share * max(length / 2, 25_000)))
         while _score(results) + LUCK * (_error(results) or 0) >= bar:
             count, played = len(results[0]), [episode for each in results for episode in each]
             all_alike = all(len({(episode.score, episode.length) for episode in each}) == 1 for each in results)
