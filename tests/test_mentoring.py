@@ -101,6 +101,12 @@ def test_a_source_plays_no_more_where_its_luck_does_not_matter(students):
         assert trial.players[0] == STUDENT
 
 
+def test_doubt_about_a_source_that_will_not_play_again_does_not_bar_the_student():
+    trial = judged({RANDOM: [0, 10], 0: [0, 10]}, longest=0)
+    trial.student_scores = [10] * 12
+    assert (trial.beats_random, trial.student_is_surely_level(0)) == (False, True)
+
+
 def test_a_head_start_that_is_to_stop_at_a_score_is_evaluated_early_but_not_in_a_study(tmp_path):
     given = ON_CORRIDOR | {"steps": 400, "eval_every": 320, "eval_episodes": 1, "stop_score": 1e6}
 

@@ -105,7 +105,8 @@ class Trial(Stateful):
             return False
         # A few scores say little of their own spread: the first episodes to end may all be quick wins.
         least = float(np.std([score for _, score in self.results])) if len(self.recent) < RECENT_EPISODES else 0
-        sources_luck = CLEAR * _error(self._scores(source))
+        # Only a teacher plays again. Doubt about another source would never shrink, and could bar the student for good.
+        sources_luck = CLEAR * _error(self._scores(source)) if self.beats_random and source == self.best else 0
         for run in (self.recent, self.student_scores):
             # The more runs of that length there have been, the luckier is the best of them.
             errors = max(LUCK / math.sqrt(len(run)), math.sqrt(2 * math.log(max(1, self.student_episodes / len(run)))))
