@@ -101,6 +101,15 @@ def test_a_source_plays_no_more_where_its_luck_does_not_matter(students):
         assert trial.players[0] == STUDENT
 
 
+@pytest.mark.parametrize(("awaits_promotion", "player"), [(True, 0), (False, STUDENT)])
+def test_a_promoted_student_keeps_its_envs_after_a_few_bad_episodes(awaits_promotion, player):
+    trial = judged({RANDOM: [0], 0: [10]})
+    trial.awaits_promotion = lambda: awaits_promotion
+    trial.players, trial.student_scores, trial.student_episodes = [STUDENT] * 4, [10] * 9 + [0] * 2, 100
+    trial.note(0, 0, 0)
+    assert trial.players[0] == player
+
+
 def test_doubt_about_a_source_that_will_not_play_again_does_not_bar_the_student():
     trial = judged({RANDOM: [0, 10], 0: [0, 10]}, longest=0)
     trial.student_scores = [10] * 12

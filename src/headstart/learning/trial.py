@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from statistics import fmean
 
 import numpy as np
@@ -23,7 +24,8 @@ SOURCES_SHARE, MOST_EPISODES = 0.5, 200  # the best source's episodes: for each 
 class Trial(Stateful):
     """Rounds of episodes by each source and by random play, until the best source is clearly better or worse.
 
-    The student plays in every env that the trial does not need. The best source plays again when the student nears it.
+    The student plays in every env that the trial does not need. The best source plays again when the student nears it,
+    but not once the student is promoted: that would take its envs just when it has had a few bad episodes.
     """
 
     saved_attributes = (
@@ -52,6 +54,7 @@ class Trial(Stateful):
         self.ended_at: int | None = None
         self.best: int | None = None  # stays None if every source is clearly worse than random play
         self.beats_random = False
+        self.awaits_promotion: Callable[[], bool] = lambda: True
 
     @property
     def recent(self) -> list[float]:
@@ -117,7 +120,7 @@ class Trial(Stateful):
     def _is_too_little_known(self, source: int) -> bool:
         """Whether the student may be level with it, but its few scores leave that in doubt."""
         scores, most = self._scores(source), min(SOURCES_SHARE * self.student_episodes, MOST_EPISODES)
-        if not self.recent or len(scores) + self.players.count(source) >= most:
+        if not (self.recent and self.awaits_promotion()) or len(scores) + self.players.count(source) >= most:
             return False
         luck = CLEAR * _error(scores, least=float(np.std(self.recent)))
         if luck <= SHORTFALL / 2 * (self.score(source) - self.score(RANDOM)):

@@ -43,6 +43,10 @@ class Gate(Stateful):
         self.imitation = imitation(self._kept, replay, batch_size, run.compute, rng) if imitated else None
         self._trial, self._stand_ins, self._imitated = trial, stand_ins, imitated
         self._period, self._imitation_steps = ROUNDS_BETWEEN_CHECKS * run.settings.num_envs, imitation_steps
+        trial.awaits_promotion = self.awaits_promotion
+
+    def awaits_promotion(self) -> bool:
+        return self.source is not None and self.passed != self.source
 
     @property
     def agent(self) -> Network:
@@ -52,7 +56,7 @@ class Gate(Stateful):
 
     @property
     def note(self) -> str | None:
-        if self.source is None or self.passed == self.source:
+        if not self.awaits_promotion():
             return None
         agent = "an imitation" if self.source in self._imitated else "a copy"
         return f"The learner has yet to prove as good as its source, so the agent is still {agent} of that."
