@@ -110,6 +110,13 @@ def test_a_promoted_student_keeps_its_envs_after_a_few_bad_episodes(awaits_promo
     assert trial.players[0] == player
 
 
+def test_the_trial_of_a_run_knows_when_the_student_has_been_promoted(tmp_path, monkeypatch):
+    waiting, note = [], Trial.note
+    monkeypatch.setattr(Trial, "note", lambda self, *args: waiting.append(self.awaits_promotion()) or note(self, *args))
+    headstart.train(CORRIDOR, tmp_path, sources=knows, **ON_CORRIDOR | {"steps": 3_000})
+    assert (waiting[0], waiting[-1]) == (True, False)
+
+
 def test_doubt_about_a_source_that_will_not_play_again_does_not_bar_the_student():
     trial = judged({RANDOM: [0, 10], 0: [0, 10]}, longest=0)
     trial.student_scores = [10] * 12
