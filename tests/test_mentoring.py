@@ -12,6 +12,7 @@ from test_sources import CORRIDOR, ON_CORRIDOR, WAY, knows, knows_half, score
 import headstart
 from headstart.envs.task import open_task
 from headstart.learning.device import CPU, Compute
+from headstart.learning.following import Average
 from headstart.learning.learner import Outputs
 from headstart.learning.mentoring import AdviceLoss, Mentored
 from headstart.learning.policies import Greedy
@@ -104,7 +105,7 @@ def test_a_source_plays_no_more_where_its_luck_does_not_matter(students):
 @pytest.mark.parametrize(("awaits_promotion", "player"), [(True, 0), (False, STUDENT)])
 def test_a_promoted_student_keeps_its_envs_after_a_few_bad_episodes(awaits_promotion, player):
     trial = judged({RANDOM: [0], 0: [10]})
-    trial.awaits_promotion = lambda: awaits_promotion
+    trial.awaits_promotion = awaits_promotion
     trial.players, trial.student_scores, trial.student_episodes = [STUDENT] * 4, [10] * 9 + [0] * 2, 100
     trial.note(0, 0, 0)
     assert trial.players[0] == player
@@ -112,7 +113,7 @@ def test_a_promoted_student_keeps_its_envs_after_a_few_bad_episodes(awaits_promo
 
 def test_the_trial_of_a_run_knows_when_the_student_has_been_promoted(tmp_path, monkeypatch):
     waiting, note = [], Trial.note
-    monkeypatch.setattr(Trial, "note", lambda self, *args: waiting.append(self.awaits_promotion()) or note(self, *args))
+    monkeypatch.setattr(Trial, "note", lambda self, *args: waiting.append(self.awaits_promotion) or note(self, *args))
     headstart.train(CORRIDOR, tmp_path, sources=knows, **ON_CORRIDOR | {"steps": 3_000})
     assert (waiting[0], waiting[-1]) == (True, False)
 
@@ -228,6 +229,34 @@ def test_an_agent_keeps_its_sources_skill_however_the_learner_fares(tmp_path, ag
     plain = headstart.train(CORRIDOR, tmp_path / "plain", method="finetune", keep_skill=False, **wild)
     assert min(row["score"] for row in rows(plain, "evaluations.csv")) < 4
     assert np.mean([row["score"] == 8 for row in rows(kept, "evaluations.csv")]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("scores", "is_ahead"), [([10.9] * 12, False), ([11.1] * 12, True), ([50] * 12 + [10] * 12, False)]
+)
+def test_a_student_is_ahead_by_a_tenth_of_the_sources_gain(scores, is_ahead):
+    trial = judged({RANDOM: [0], 0: [10]})
+    trial.student_scores = scores
+    assert trial.student_is_ahead(0) == is_ahead
+
+
+@pytest.mark.parametrize(("has_weights", "is_ahead"), [(True, False), (True, True), (False, False)])
+def test_a_slump_that_no_score_shows_yet_reaches_the_agent_only_from_a_learner_that_is_climbing(
+    tmp_path, agents, monkeypatch, has_weights, is_ahead
+):
+    source = agents[0] if has_weights else knows
+    assert score(headstart.train(CORRIDOR, tmp_path, sources=source, average_steps=40, **ON_CORRIDOR)) == 8
+    good = [each.detach() for each in headstart.load(tmp_path).network.top.parameters()]
+
+    def slump(self, steps):
+        for ours, theirs in zip(self.column.parameters(), good, strict=True):
+            ours.copy_(-theirs)
+
+    monkeypatch.setattr(Average, "add", slump)
+    monkeypatch.setattr(Trial, "student_is_level", lambda *_: True)
+    monkeypatch.setattr(Trial, "student_is_ahead", lambda *_: is_ahead)
+    run = headstart.train(CORRIDOR, tmp_path, steps=680, sources=source)
+    assert (score(run) == 8) == (has_weights and not is_ahead)
 
 
 def test_the_best_agent_gives_its_weights_and_the_run_resumes_exactly(tmp_path, agents):

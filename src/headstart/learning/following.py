@@ -14,13 +14,17 @@ class Follower:
     def __init__(self, leader: Column) -> None:
         self.column = copy.deepcopy(leader).requires_grad_(False)
         self._weights: tuple[list[Tensor], list[Tensor]] = list(self.column.parameters()), list(leader.parameters())
-        self._buffers = [[each.value_scale, each.reward_size, *each.layers.buffers()] for each in (self.column, leader)]
+        ours, theirs = ([each.value_scale, each.reward_size, *each.layers.buffers()] for each in (self.column, leader))
+        self._buffers = ours, theirs
 
     @torch.no_grad()
-    def follow(self) -> None:
-        """Become an exact copy."""
-        for ours, theirs in (self._weights, self._buffers):
-            torch._foreach_copy_(ours, theirs)
+    def follow(self, share: float = 1) -> None:
+        """Go that share of the way to the leader's weights. By default, become an exact copy."""
+        torch._foreach_copy_(*self._buffers)
+        if share >= 1:
+            torch._foreach_copy_(*self._weights)
+        else:
+            torch._foreach_lerp_(*self._weights, share)
 
 
 class Average(Follower, Stateful):

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from statistics import fmean
 
 import numpy as np
@@ -38,6 +37,7 @@ class Trial(Stateful):
         "ended_at",
         "best",
         "beats_random",
+        "awaits_promotion",
     )
 
     def __init__(self, source_count: int, num_envs: int, longest: int) -> None:
@@ -54,7 +54,7 @@ class Trial(Stateful):
         self.ended_at: int | None = None
         self.best: int | None = None  # stays None if every source is clearly worse than random play
         self.beats_random = False
-        self.awaits_promotion: Callable[[], bool] = lambda: True
+        self.awaits_promotion = True
 
     @property
     def recent(self) -> list[float]:
@@ -102,6 +102,10 @@ class Trial(Stateful):
         """Whether its recent episodes have nearly a source's gain over random play."""
         return len(self.recent) >= EPISODES_TO_SHOW and fmean(self.recent) >= self._level_of(source)
 
+    def student_is_ahead(self, source: int) -> bool:
+        """Whether its recent episodes are as far above a source's score as the level is below it."""
+        return fmean(self.recent) - self.score(source) > self.score(source) - self._level_of(source)
+
     def student_is_surely_level(self, source: int) -> bool:
         """This is asked again after every episode, so sooner or later a weaker student would be level by luck."""
         if self.ended_at is None or not self.student_is_level(source):
@@ -120,7 +124,7 @@ class Trial(Stateful):
     def _is_too_little_known(self, source: int) -> bool:
         """Whether the student may be level with it, but its few scores leave that in doubt."""
         scores, most = self._scores(source), min(SOURCES_SHARE * self.student_episodes, MOST_EPISODES)
-        if not (self.recent and self.awaits_promotion()) or len(scores) + self.players.count(source) >= most:
+        if not (self.recent and self.awaits_promotion) or len(scores) + self.players.count(source) >= most:
             return False
         luck = CLEAR * _error(scores, least=float(np.std(self.recent)))
         if luck <= SHORTFALL / 2 * (self.score(source) - self.score(RANDOM)):

@@ -13,6 +13,7 @@ from headstart.training.run import Run
 from headstart.training.training import TRAINING, Training
 
 ROUNDS_BETWEEN_CHECKS = 4
+SLOWER = 8  # than the learner's own average
 
 
 class Gate(Stateful):
@@ -20,6 +21,9 @@ class Gate(Stateful):
 
     Until then the agent has the weights that it was given in `column`. A source whose weights do not fit there has a
     stand-in: its own network or, if it is among `imitated`, what `column` learns from its advice.
+
+    Scores tell of a slump only episodes later, so a learner is followed slowly unless it is still climbing: it began
+    at random, or is well ahead of the source.
     """
 
     saved_attributes = ("source", "passed", "checked_at", "column", "imitation")
@@ -43,8 +47,9 @@ class Gate(Stateful):
         self.imitation = imitation(self._kept, replay, batch_size, run.compute, rng) if imitated else None
         self._trial, self._stand_ins, self._imitated = trial, stand_ins, imitated
         self._period, self._imitation_steps = ROUNDS_BETWEEN_CHECKS * run.settings.num_envs, imitation_steps
-        trial.awaits_promotion = self.awaits_promotion
+        self._slow_share = self._period / max(self._period, SLOWER * run.settings.average_steps)
 
+    @property
     def awaits_promotion(self) -> bool:
         return self.source is not None and self.passed != self.source
 
@@ -56,7 +61,7 @@ class Gate(Stateful):
 
     @property
     def note(self) -> str | None:
-        if not self.awaits_promotion():
+        if not self.awaits_promotion:
             return None
         agent = "an imitation" if self.source in self._imitated else "a copy"
         return f"The learner has yet to prove as good as its source, so the agent is still {agent} of that."
@@ -69,12 +74,16 @@ class Gate(Stateful):
         assert self.source is not None
         loop = session.run.components[TRAINING].loop
         self.checked_at = loop.steps
-        is_level = self._trial.student_is_level if self.passed == self.source else self._trial.student_is_surely_level
-        if is_level(self.source):
+        if not self.awaits_promotion:
+            if self._trial.student_is_level(self.source):
+                is_climbing = self._trial.student_is_ahead(self.source) or not self._learned.inheritance.copied
+                self._follower.follow(1 if is_climbing else self._slow_share)
+        elif self._trial.student_is_surely_level(self.source):
             self._follower.follow()
             self.passed = self.source
-        elif self.imitation and self.source in self._imitated and self.passed != self.source:
+        elif self.imitation and self.source in self._imitated:
             self.imitation.update_until(loop.learner.updates)
             # An imitation is never scored, and may fall short of its source by more than the learner does.
             if loop.steps >= self._imitation_steps and self._trial.student_episodes >= RECENT_EPISODES:
                 self.source = None
+        self._trial.awaits_promotion = self.awaits_promotion
