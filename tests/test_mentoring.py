@@ -18,6 +18,7 @@ from headstart.learning.mentoring import AdviceLoss, Mentored
 from headstart.learning.policies import Greedy
 from headstart.learning.trial import RANDOM, STUDENT, Trial
 from headstart.methods.configure import Request, new_config
+from headstart.methods.parts.mentor import Choice
 from headstart.networks.spec import column_spec
 from headstart.networks.transfer import fresh_network
 from headstart.settings.schema import Settings
@@ -267,6 +268,18 @@ def test_the_best_agent_gives_its_weights_and_the_run_resumes_exactly(tmp_path, 
     for stop in (5, 10, 100, None):
         split = headstart.train(CORRIDOR, tmp_path / "split", callback=lambda e, n=stop: not n or e.step < n, **given)
     assert_twins(straight, split)
+
+
+@pytest.mark.parametrize(("most_states", "share"), [(10_000, 1), (1, 1 / 3)])
+def test_a_teachers_weights_learn_at_the_full_rate_only_on_a_task_of_few_states(
+    tmp_path, agents, monkeypatch, most_states, share
+):
+    rates, schedule = [], Choice.schedule
+    monkeypatch.setattr("headstart.methods.parts.mentor.MOST_STATES", most_states)
+    monkeypatch.setattr(Choice, "schedule", lambda *args: rates.append(schedule(*args)) or rates[-1])
+    given = ON_CORRIDOR | {"steps": 200, "learning_rate": 0.003, "learning_rate_end_ratio": 1}
+    headstart.train(CORRIDOR, tmp_path, sources=agents[0], **given)
+    assert rates[-1]["learning_rate"] == pytest.approx(0.003 * share)
 
 
 def test_a_better_rule_teaches_and_a_good_agents_weights_stay(tmp_path):

@@ -18,6 +18,7 @@ from headstart.learning.trial import RANDOM, Trial
 from headstart.methods.parts.gate import Gate
 from headstart.methods.parts.q_learning import dqn_phases
 from headstart.networks.network import Network
+from headstart.settings.presets import MOST_STATES
 from headstart.settings.schema import RL_ONLY, Length, MethodSettings, PositiveCount, Rate, Settings
 from headstart.text import format_score
 from headstart.training.actor import Actor
@@ -69,7 +70,9 @@ def mentored_phases(
     policy = Mentored(Greedy(network, run.compute), teachers, trial, run.task, settings, own.teacher_steps)
     advice = AdviceLoss(lambda step: own.teacher_weight * policy.lead(step), network, run.compute.device)
     names = names or [each.name for each in run.sources]
-    choice = run.keep("choice", Choice(trial, network, starts, settings, names))
+    # A few states all recur in the replay, so none is forgotten, and a low rate would only keep a source's mistakes.
+    taught_rate = 1 if run.task.frames.state_count <= MOST_STATES else RATE_OF_SKILLED_WEIGHTS
+    choice = run.keep("choice", Choice(trial, network, starts, settings, names, taught_rate))
     run.keep("mentoring", policy)
     fit, *rest = dqn_phases(run, network, policy, {"advice": advice}, [choice], kept)
     unfit = {index: teacher.network for index, teacher in enumerate(teachers) if index not in starts}
@@ -105,11 +108,17 @@ class Choice(Stateful):
     gate: Gate  # it needs the training, of which this is a part
 
     def __init__(
-        self, trial: Trial, network: Network, starts: Starts, settings: Settings, names: Sequence[str]
+        self,
+        trial: Trial,
+        network: Network,
+        starts: Starts,
+        settings: Settings,
+        names: Sequence[str],
+        taught_rate: float,
     ) -> None:
         self.start = next(iter(starts))
         self.is_told = self.is_made = False
-        self._trial, self._starts = trial, starts
+        self._trial, self._starts, self._taught_rate = trial, starts, taught_rate
         self._warmup_steps = math.ceil(settings.warmup_steps / settings.num_envs) * settings.num_envs
         self._network, self._settings, self._names = network, settings, names
         self._ramp_steps = int(RAMP_SHARE * TeacherSettings.of(settings).teacher_steps)
@@ -122,7 +131,7 @@ class Choice(Stateful):
     def schedule(self, step: int) -> dict[str, float]:
         usual, gap = schedules.q_learning(step, self._settings), self._settings.action_gap
         # A source's weights begin at a low rate, as a replay of a few episodes would make them forget the rest.
-        top = RATE_OF_SKILLED_WEIGHTS if self._trial.may_teach else 1
+        top = self._taught_rate if self._trial.may_teach else 1
         ramp = schedules.linear(step, 0, top, self._ramp_steps) if self._network.inheritance.copied else 1
         return usual | {
             "learning_rate": ramp * usual["learning_rate"],
